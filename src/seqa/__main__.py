@@ -1,0 +1,5 @@
+import sys
+
+from seqa.cli import main
+
+sys.exit(main())

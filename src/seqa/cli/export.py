@@ -1,0 +1,16 @@
+from pathlib import Path
+
+from seqa.cli.parsing import Parser
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser("export")
+    parser.add_policy_options()
+    parser.add_argument("out", type=Path, help="the .onnx file to write")
+    args = parser.read(arguments)
+
+    from seqa.export import export
+    from seqa.policy import load
+
+    shapes = export(load(args.run, algo=args.algo), args.out)
+    print(f"{args.out}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))

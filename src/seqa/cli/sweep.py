@@ -1,0 +1,61 @@
+import typing
+from pathlib import Path
+
+from seqa import algorithms
+from seqa.cli.parsing import Parser
+from seqa.config import Settings, without_none
+from seqa.errors import SeqaError, unknown
+from seqa.experiments.studies import STUDIES
+
+AXES = {"algo": "algos", "task": "tasks", "seed": "seeds"}
+
+
+def main(arguments: list[str]) -> int:
+    first = Parser("sweep", add_help=False)
+    first.add_argument("--algos", "--algo", nargs="+")
+    first.add_argument("--study")
+    early = first.parse_known_args(arguments)[0]
+    if early.study and early.study not in STUDIES:
+        raise unknown("study", early.study, STUDIES)
+    study = STUDIES.get(early.study, {})
+    schema = {}
+    for algo in early.algos or study.get("algo", [Settings.algo]):
+        schema |= algorithms.find(algo)[1].Settings.schema()
+
+    parser = Parser("sweep")
+    parser.epilog = "Give a setting several values to sweep it, as in --batch-size 64 128."
+    for name, plural in AXES.items():
+        parser.add_argument(f"--{plural}", f"--{name}", dest=name, nargs="+", metavar=name.upper())
+    parser.add_argument("--study", help=f"one of the paper's experiments: {', '.join(STUDIES)}")
+    parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR", help="[runs]")
+    parser.add_argument("--backend", choices=["local", "ray", "slurm"], default="local", help="[local]")
+    parser.add_argument("--dry-run", action="store_true", help="print the grid, its state and its needs")
+    parser.add_count("jobs", "runs at once [as many as fit]")
+    parser.add_count("runs_per_gpu", "runs that share a GPU, locally or on Ray [2]", 2)
+    parser.add_argument("--ray-address", metavar="HOST:PORT", help="[$RAY_ADDRESS, or a local Ray]")
+    parser.add_argument("--slurm", nargs="+", default=[], metavar="KEY=VALUE", help="such as partition=gpu time=240")
+    parser.add_settings({k: v for k, v in schema.items() if k not in AXES}, {}, several=True)
+    args = vars(parser.read(arguments))
+
+    from seqa.experiments import backends, sweep
+
+    grid = dict(study)
+    for name, (kind, _) in schema.items():
+        if (values := args.get(name)) is not None:
+            is_list = typing.get_origin(without_none(kind)) is tuple
+            grid[name] = [values] if is_list else values or [True]
+    if any("=" not in pair for pair in args["slurm"]):
+        raise SeqaError("--slurm takes KEY=VALUE pairs, such as partition=gpu time=240.")
+    slurm = dict(pair.split("=", 1) for pair in args["slurm"])
+    placement = backends.Placement(args["backend"], args["jobs"], args["runs_per_gpu"], args["ray_address"], slurm)
+    jobs = sweep.plan(grid, args["out"])
+    if args["dry_run"]:
+        print(sweep.status_table(jobs, args["out"]), sweep.describe_needs(jobs, placement), sep="\n")
+        return 0
+    try:
+        sweep.run(jobs, args["out"], placement)
+    except KeyboardInterrupt:
+        print(sweep.status_table(jobs, args["out"]))
+        raise
+    print(sweep.status_table(jobs, args["out"]))
+    return int(not all(job.is_finished() for job in jobs))

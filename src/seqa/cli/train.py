@@ -1,0 +1,38 @@
+from pathlib import Path
+
+from seqa import algorithms
+from seqa.cli.parsing import Parser
+from seqa.config import Settings
+from seqa.presets import PRESETS
+from seqa.resolve import resolve, with_config_file
+from seqa.training.run import RunFolder, default_folder
+
+
+def main(arguments: list[str]) -> None:
+    # The method decides which flags exist, so it is read first.
+    first = Parser("train", add_help=False)
+    for option in ("--algo", "--task", "--preset", "--config"):
+        first.add_argument(option)
+    early = vars(first.parse_known_args(arguments)[0])
+    config = early.pop("config")
+    known = {name: value for name, value in early.items() if value is not None}
+    known = with_config_file(Path(config), known) if config else known
+    _, method = algorithms.find(str(known.get("algo", Settings.algo)))
+
+    parser = Parser("train")
+    parser.add_argument("--out", metavar="DIR", help="the run's folder [runs/TASK/ALGO/SEED]")
+    parser.add_argument("--config", metavar="FILE", help="a config.json or TOML file; flags override it")
+    defaults = {name: getattr(method.Settings, name, None) for name in method.Settings.schema()}
+    parser.add_settings(method.Settings.schema(), defaults | PRESETS.get(known.get("preset", ""), {}))
+    typed = vars(parser.read(arguments))
+    out, _ = typed.pop("out"), typed.pop("config")
+    method, settings = resolve(with_config_file(Path(config), typed) if config else typed)
+    folder = Path(out) if out else default_folder(Path("runs"), settings.task, settings.algo, settings.seed)
+
+    from seqa.training.loop import train
+
+    trained = train(method, settings, folder)
+    print(f"{'Finished' if trained else 'Already finished'}: {folder}")
+    for score in RunFolder(folder).scores():
+        if score["step"] == settings.steps:
+            print(f"  {score['mode']}: {score['mean']:.1f} over {len(score['returns'])} episodes")

@@ -1,0 +1,1 @@
+"""dm_control as Gymnasium environments, in every mode of the benchmark."""

@@ -1,0 +1,138 @@
+"""A dm_control task, in one mode, as a Gymnasium environment."""
+
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from seqa.config import Keying, Rendering, Settings, coerce
+from seqa.envs import backgrounds as scenery
+from seqa.envs import cameras, data, tasks
+from seqa.envs.modes import Mode
+from seqa.envs.scene import Scene
+from seqa.errors import SeqaError
+from seqa.media import Pixels
+
+
+def checked(name: str, value: Any) -> Any:
+    return coerce(name, value, *Settings.schema()[name])
+
+
+class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
+    """Observations are the last frames as bytes, oldest first: (3 x frame_stack, size, size).
+
+    An episode is a function of the seed and its number. `reset(seed=s)` starts at episode 1,
+    `reset()` takes the next, and `reset(options={"episode": n})` takes the n-th.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 25, "numbered_episodes": True}  # noqa: RUF012
+
+    def __init__(
+        self,
+        task: str,
+        mode: str | Mode = "train",
+        *,
+        seed: int | None = None,
+        size: int = 84,
+        frame_stack: int = 3,
+        action_repeat: int | None = None,
+        rendering: Rendering = "exact",
+        clips: str | None = None,
+        backgrounds: str | Path | None = None,
+        keying: Keying = "hard",
+        render_mode: str | None = None,
+    ) -> None:
+        self.task = tasks.canonical_task(task)
+        if not tasks.is_suite_task(self.task):
+            raise SeqaError(f"{task} is not a dm_control task. Make it with gymnasium.make.")
+        if isinstance(mode, str):
+            if backgrounds is not None and mode not in ("train", "custom"):
+                raise SeqaError(f"Mode {mode} has its own scenery. Give a mode or backgrounds.")
+            name = mode if backgrounds is None else "custom"
+            mode = Mode.resolve(name, self.task, clips, backgrounds, keying)
+        mode.verify(episodes=1)
+        self.mode, self.size, self.render_mode = mode, checked("camera_size", size), render_mode
+        self.action_repeat: int = checked("action_repeat", action_repeat) or tasks.default_action_repeat(self.task)
+        self.rendering: Rendering = checked("rendering", rendering)
+        self.frames: deque[Pixels] = deque(maxlen=checked("frame_stack", frame_stack))
+        self.colours = data.colour_table(mode.name) if mode.name in tasks.COLOR_MODES else []
+
+        self.scene = Scene(self.task, size, rendering)
+        green = dict.fromkeys(("rgb1", "rgb2", "markrgb"), scenery.GREEN)
+        if mode.keying:
+            self.scene.paint_texture("skybox", **green)
+        if mode.keying == "hard":
+            self.scene.paint_texture("grid", **green)
+        self.controls = self.scene.env.action_spec()
+        self.action_space = gymnasium.spaces.Box(-1, 1, self.controls.shape, np.float32)
+        self.observation_space = gymnasium.spaces.Box(0, 255, (3 * frame_stack, size, size), np.uint8)
+        self.seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
+        self.episode = 0
+        self.running = False
+        self.background: Iterator[Pixels] | None = None
+        self.rotation: np.ndarray | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Pixels, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.seed, self.episode = seed, 0
+        episode = int((options or {}).get("episode", self.episode + 1))
+        if episode < 1:
+            raise SeqaError(f"Episodes are numbered from 1, not {episode}.")
+        self.episode = episode
+        self.dress()
+        self.scene.env.task.random.seed([self.seed % 2**32, episode])
+        self.scene.env.reset()
+        self.running = True
+        self.frames.extend([self.draw()] * (self.frames.maxlen or 1))
+        return np.concatenate(self.frames), {}
+
+    def dress(self) -> None:
+        """Choose this episode's colours, camera and background."""
+        seed = self.seed % 2**32
+        if self.colours:
+            entry = self.colours[np.random.RandomState(seed).randint(100, size=self.episode)[-1]]
+            self.scene.paint_texture("grid", rgb1=entry["grid_rgb1"], rgb2=entry["grid_rgb2"])
+            self.scene.paint_texture("skybox", rgb1=entry["skybox_rgb"])
+            self.scene.paint_body(entry["self_rgb"])
+        elif self.mode.name in tasks.CAMERA_MODES:
+            rotations = cameras.rotations(self.mode.name, self.scene.domain, seed)
+            self.rotation = rotations[(self.episode - 1) % len(rotations)]
+        elif self.mode.clips:
+            self.background = scenery.play(self.mode.clip(self.episode), self.size)
+        elif self.mode.name == "synthetic":
+            self.background = scenery.synthetic(np.random.default_rng([seed, self.episode]), self.size)
+
+    def draw(self) -> Pixels:
+        frame = self.scene.render(self.rotation)
+        if self.background is not None:
+            frame = scenery.key(frame, next(self.background))
+        return np.ascontiguousarray(frame.transpose(2, 0, 1))
+
+    def step(self, action: np.ndarray) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
+        if not self.running:
+            raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
+        low, high = self.controls.minimum, self.controls.maximum
+        control = low + (np.clip(action, -1, 1, dtype=np.float64) + 1) / 2 * (high - low)
+        reward = 0.0
+        for _ in range(self.action_repeat):
+            outcome = self.scene.env.step(control)
+            reward += float(outcome.reward)
+            if outcome.last():
+                break
+        self.frames.append(self.draw())
+        self.running = not outcome.last()
+        terminated = bool(outcome.discount == 0)
+        return np.concatenate(self.frames), reward, terminated, outcome.last() and not terminated, {}
+
+    def render(self) -> Any:
+        return self.frames[-1].transpose(1, 2, 0).copy() if self.render_mode else None
+
+    def close(self) -> None:
+        self.background = None
+        self.scene.close()

@@ -1,0 +1,1 @@
+"""Sweeps of many runs, and the statistics and reports made from them."""

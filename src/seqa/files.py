@@ -1,0 +1,45 @@
+"""Writing files so that a crash or a full disk leaves the old content whole."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from seqa.errors import SeqaError, describe
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, (json.dumps(value, indent=1) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise SeqaError(f"Cannot read {path} ({describe(error)}). Check the path, or restore the file.") from error
+    if not isinstance(value, dict):
+        raise SeqaError(f"{path} is not one of seqa's files. Check the path.")
+    return value
+
+
+def check_format(found: object, known: int, source: object) -> None:
+    if not isinstance(found, int):
+        raise SeqaError(f"{source} was not written by seqa. Check the path.")
+    if found > known:
+        raise SeqaError(f"{source} has format {found}, and this seqa reads up to {known}. Upgrade it.")

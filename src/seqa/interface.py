@@ -1,0 +1,248 @@
+"""How an environment's observations and actions map to the networks'. A policy stores this."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from seqa.config import Settings
+from seqa.errors import SeqaError, unknown
+from seqa.replay import Observation
+
+RANGES = {"bytes": (0, 255), "unit": (0, 1), "signed": (-1, 1)}
+
+
+@functools.lru_cache(16)
+def overlaps(source: int, size: int) -> np.ndarray:
+    """How much of each source pixel lies in each target pixel, in whole units."""
+    starts, target_starts = np.arange(source)[:, None] * size, np.arange(size) * source
+    shared = np.minimum(starts + size, target_starts + source) - np.maximum(starts, target_starts)
+    return shared.clip(0).astype(np.float32)
+
+
+def resize(images: Tensor, size: int) -> Tensor:
+    """Area resizing of byte values. Its sums are whole numbers, so every runtime agrees exactly."""
+    if images.shape[-2:] == (size, size):
+        return images
+    images = images.float()
+    for _ in range(2):
+        source = int(images.shape[-1])
+        sums = images @ torch.from_numpy(overlaps(source, size))
+        images = ((sums + (source / 2 + 0.25)) / source).floor().mT
+    return images
+
+
+@dataclasses.dataclass(frozen=True)
+class Interface:
+    image_key: str | None
+    image_shape: list[int]
+    layout: str
+    image_range: str
+    state_sizes: dict[str, int]
+    action_low: list[Any]
+    action_high: list[Any]
+    frame_size: int
+    frame_stack: int
+
+    @classmethod
+    def of(cls, env: gymnasium.Env[Any, Any], settings: Settings) -> "Interface":
+        actions = env.action_space
+        if not (isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype or int, np.floating)):
+            raise SeqaError(
+                f"seqa needs continuous actions, not {actions}. Give the environment a float Box "
+                "action_space, for example with gymnasium.wrappers.TransformAction."
+            )
+        if not np.all(np.abs([actions.low, actions.high]) < 1e30):
+            raise SeqaError(
+                "seqa needs bounded actions. Give the environment's action_space a finite low and high."
+            )
+        key, image, state_sizes = split_space(env.observation_space, settings.image_key)
+        layout = settings.image_layout if settings.image_layout != "auto" else guess_layout(image.shape, stacks_frames(env))
+        value_range = settings.image_range if settings.image_range != "auto" else guess_range(image)
+        interface = cls(
+            key, list(image.shape), layout, value_range, state_sizes, actions.low.tolist(),
+            actions.high.tolist(), settings.frame_size, settings.frame_stack,
+        )  # fmt: skip
+        if len(layout) != len(image.shape):
+            raise SeqaError(f"--image-layout {layout} does not fit images of shape {image.shape}.")
+        interface.frames(torch.zeros(1, *image.shape, dtype=torch.uint8))
+        return interface
+
+    @property
+    def action_size(self) -> int:
+        return int(np.size(self.action_low))
+
+    @property
+    def state_size(self) -> int:
+        return sum(self.state_sizes.values())
+
+    def frames(self, images: Tensor, layout: str | None = None) -> Tensor:
+        """A batch in the environment's layout and range, as bytes (batch, 3 x frames, size, size)."""
+        layout, given = layout or self.layout, tuple(images.shape[1:])
+        for axis in "tc":
+            if axis not in layout:
+                images, layout = images[..., None], layout + axis
+        images = images.permute(0, *(1 + layout.index(axis) for axis in "tchw"))
+        if images.shape[2] == 1:
+            images = images.expand(-1, -1, 3, -1, -1)
+        if images.shape[2] % 3:
+            raise SeqaError(
+                f"Images of shape {given} have {images.shape[2]} channels; seqa takes grey or RGB. "
+                "Drop alpha or depth, or give --image-layout thw for stacked grey frames."
+            )
+        images = images.flatten(1, 2)
+        if (count := images.shape[1] // 3) not in (1, self.frame_stack):
+            raise SeqaError(
+                f"Images of shape {given} stack {count} frames, not {self.frame_stack}. "
+                f"Train with --frame-stack {count}, or give single frames."
+            )
+        if images.dtype != torch.uint8 or self.image_range != "bytes":
+            low, high = RANGES[self.image_range]
+            images = ((images.float() - low) * (255 / (high - low))).round().clamp(0, 255)
+        return resize(images, self.frame_size).to(torch.uint8).contiguous()
+
+    def read(self, observation: Any) -> tuple[Observation, bool]:
+        """One observation or a batch, as a batch; and whether it was one."""
+        keys = [] if self.image_key is None else [self.image_key, *self.state_sizes]
+        if isinstance(observation, Mapping) != bool(keys) or any(k not in observation for k in keys):
+            raise SeqaError(f"This policy takes {f'a dict with keys {keys}' if keys else 'an image'}.")
+        image = np.asarray(observation[self.image_key] if keys else observation)
+        layout = self.layout_of(image)
+        batched = image.ndim > len(layout)
+        images = torch.from_numpy(np.array(image, ndmin=len(layout) + 1, order="C"))
+        parts = [np.asarray(observation[k], np.float32).reshape(len(images), -1) for k in keys[1:]]
+        state = np.concatenate([np.empty((len(images), 0), np.float32), *parts], 1)
+        if state.shape[1] != self.state_size or not np.isfinite(state).all():
+            raise SeqaError(f"The state must be finite numbers, with sizes {self.state_sizes}.")
+        return Observation(self.frames(images, layout), torch.from_numpy(state)), batched
+
+    def layout_of(self, image: np.ndarray) -> str:
+        """The training layout; or its twin, for a camera frame with its channels at the other end."""
+        shape, rank = image.shape, len(self.layout)
+        if len(shape) not in (rank, rank + 1):
+            raise SeqaError(
+                f"This policy takes images like {tuple(self.image_shape)}, or a batch of them, not "
+                f"shape {shape}. For a state-only environment, give it env.render()."
+            )
+        if image.dtype == np.uint8 and self.image_range != "bytes" and image.max() > 1:
+            raise SeqaError(f"This policy takes pixels in {RANGES[self.image_range]}, not bytes.")
+        if image.dtype.kind == "f" and self.image_range == "bytes" and image.max() <= 1 and (image % 1).any():
+            raise SeqaError("This policy takes pixels from 0 to 255, not from 0 to 1.")
+        if self.layout in ("chw", "hwc"):
+            channels = (1, 3, 3 * self.frame_stack)
+            fits = {"chw": shape[-3] in channels, "hwc": shape[-1] in channels}
+            if not fits[self.layout] and any(fits.values()):
+                return self.layout[::-1].replace("wh", "hw")
+        return self.layout
+
+    def scale_action(self, action: Tensor) -> Tensor:
+        """From the actor's [-1, 1] to the environment's bounds and shape."""
+        low, high = torch.tensor(self.action_low), torch.tensor(self.action_high)
+        scaled = (high + low) / 2 + action.reshape(-1, *low.shape) * ((high - low) / 2)
+        return torch.minimum(torch.maximum(scaled, low), high)
+
+
+class FrameHistory:
+    """Stacks single frames, repeating the first. Stacked input passes through."""
+
+    def __init__(self, frame_stack: int) -> None:
+        self.channels = 3 * frame_stack
+        self.stack: Tensor | None = None
+        self.restarting: list[int] = []
+
+    def reset(self, rows: list[int] | None = None) -> None:
+        if rows is None:
+            self.stack, self.restarting = None, []
+        else:
+            self.restarting += rows
+
+    def push(self, frames: Tensor) -> Tensor:
+        if frames.shape[1] == self.channels:
+            return frames
+        stack = frames.repeat(1, self.channels // 3, 1, 1)
+        if self.stack is not None:
+            if len(self.stack) != len(frames):
+                raise SeqaError(
+                    f"The batch changed from {len(self.stack)} observations to {len(frames)}. "
+                    "Call reset() first."
+                )
+            self.stack[self.restarting] = stack[self.restarting]
+            stack = torch.cat([self.stack[:, 3:], frames], 1)
+        self.stack, self.restarting = stack, []
+        return stack
+
+
+class EpisodeView:
+    """One episode's raw observations, as the networks see them."""
+
+    def __init__(self, interface: Interface) -> None:
+        self.interface, self.history = interface, FrameHistory(interface.frame_stack)
+
+    def __call__(self, raw: Any) -> Observation:
+        (frames, state), _ = self.interface.read(raw)
+        return Observation(self.history.push(frames)[0], state[0])
+
+
+def split_space(
+    space: gymnasium.Space[Any], key: str | None
+) -> tuple[str | None, spaces.Box, dict[str, int]]:
+    """The image's key and space, and the sizes of the vectors beside it."""
+    if isinstance(space, spaces.Box):
+        return None, space, {}
+    assert isinstance(space, spaces.Dict)
+    images, vectors = {}, {}
+    for name, part in space.items():
+        if isinstance(part, spaces.Box) and len(part.shape) >= 2:
+            images[name] = part
+        elif isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary):
+            vectors[name] = int(np.prod(part.shape or ()))
+        else:
+            raise SeqaError(
+                f"Observation {name!r} is a {type(part).__name__}, neither an image nor a vector. "
+                "Flatten it, or drop it with gymnasium.wrappers.FilterObservation."
+            )
+    if key is None and len(images) > 1:
+        raise SeqaError(f"The observation holds images {list(images)}. Name one with --image-key.")
+    key = key or next(iter(images))
+    if key not in images:
+        raise unknown("--image-key", key, images)
+    return key, images[key], vectors
+
+
+def stacks_frames(env: gymnasium.Env[Any, Any]) -> bool:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.FrameStackObservation):
+            return True
+        env = env.env
+    return False
+
+
+def guess_layout(shape: tuple[int, ...], stacked: bool) -> str:
+    time = "t" if stacked or len(shape) == 4 else ""
+    frame = shape[len(time) :]
+    if len(frame) == 2:
+        return time + "hw"
+    if len(frame) == 3:
+        first, last = (side in (1, 3, 4, 6, 9, 12, 15) for side in (frame[0], frame[-1]))
+        if first != last:
+            return time + ("chw" if first else "hwc")
+    raise SeqaError(
+        f"Cannot tell the axes of images of shape {shape}. Give --image-layout (image_layout= in "
+        "Python): hw, hwc, chw, thw, thwc or tchw."
+    )
+
+
+def guess_range(image: spaces.Box) -> str:
+    for name, bounds in RANGES.items():
+        if (image.low.min(), image.high.max()) == bounds:
+            return name
+    raise SeqaError(
+        f"Cannot tell the pixel range of {image}. Give --image-range (image_range= in Python): "
+        "bytes for 0 to 255, unit for 0 to 1, or signed for -1 to 1."
+    )

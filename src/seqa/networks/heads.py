@@ -1,0 +1,83 @@
+"""From feature maps to actions and values. All but the first product runs in float32."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqa.accelerate import full_precision
+from seqa.networks.layers import flatten_maps, linear
+
+LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class Projection(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.linear = linear(inputs, outputs)
+        self.norm = nn.LayerNorm(outputs)
+
+    def forward(self, maps: Tensor, state: Tensor) -> Tensor:
+        features: Tensor = self.norm(self.linear(flatten_maps(maps)).to(self.norm.weight.dtype)).tanh()
+        if not state.shape[1]:
+            return features
+        # A signed logarithm, so that a state in millimetres does not drown the image.
+        return torch.cat([features, state.sign() * (1 + state.abs()).log()], 1)
+
+
+class Actor(nn.Module):
+    def __init__(self, inputs: int, hidden: int, actions: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            linear(inputs, hidden),
+            nn.ReLU(inplace=True),
+            linear(hidden, hidden),
+            nn.ReLU(inplace=True),
+            linear(hidden, 2 * actions),
+        )
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The Gaussian's mean and log standard deviation, before squashing."""
+        with full_precision(features):
+            mean, raw = self.layers(features).chunk(2, 1)
+        low, high = LOG_STD_RANGE
+        return mean, low + (high - low) / 2 * (raw.tanh() + 1)
+
+    def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A squashed action and its log-probability."""
+        mean, log_std = self(features)
+        noise = torch.randn(mean.shape, device=mean.device)
+        raw = mean + noise * log_std.exp()
+        gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh^2), stably
+        return raw.tanh(), (gaussian - log_slope).sum(1)
+
+
+class TwinLinear(nn.Module):
+    """Two independent linear layers as one batched product."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        twins = [linear(inputs, outputs).weight.detach().T for _ in range(2)]
+        self.weight = nn.Parameter(torch.stack(twins))
+        self.bias = nn.Parameter(torch.zeros(2, 1, outputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, inputs, self.weight)
+
+
+class TwinQ(nn.Module):
+    def __init__(self, inputs: int, hidden: int, norm: bool) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for width in (inputs, hidden):
+            scale = nn.LayerNorm(hidden, elementwise_affine=False) if norm else nn.Identity()
+            layers += [TwinLinear(width, hidden), scale, nn.ReLU(inplace=True)]
+        self.layers = nn.Sequential(*layers, TwinLinear(hidden, 1))
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        """Both values, as (2, batch)."""
+        with full_precision(features):
+            values: Tensor = self.layers(torch.cat([features, action], 1).expand(2, -1, -1))
+        return values[..., 0]

@@ -1,0 +1,64 @@
+"""Layers with the initialisation that all the methods share."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqa import accelerate
+
+
+def linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def initialise_conv(layer: nn.Conv2d, scheme: str) -> None:
+    """`delta` fills the centre tap alone, which lets a signal cross a deep stack unchanged."""
+    weight = torch.zeros(layer.weight.shape)
+    centre = weight.shape[-1] // 2
+    taps = weight[:, :, centre, centre] if scheme == "delta" else weight
+    taps.copy_(nn.init.orthogonal_(torch.empty(taps.shape), gain=2**0.5))
+    layer.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
+
+
+class ConvStack(nn.Sequential):
+    """3x3 convolutions with a ReLU between each pair."""
+
+    def __init__(
+        self, channels: Sequence[int], strides: Sequence[int], init: str, padding: int = 0
+    ) -> None:
+        layers: list[nn.Module] = []
+        for inputs, outputs, stride in zip(channels, channels[1:], strides, strict=False):
+            conv = nn.Conv2d(inputs, outputs, 3, stride, padding)
+            initialise_conv(conv, init)
+            layers += [conv, nn.ReLU(inplace=True)]
+        super().__init__(*layers[:-1])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(accelerate.conv_input(input))  # type: ignore[no-any-return]
+
+
+class UpsampledConv(nn.Conv2d):
+    """Nearest upsampling by 2, then a padded 3x3 convolution, with 4/9 of the arithmetic.
+
+    Each output pixel sees only 2x2 distinct inputs, so the pair equals a transposed convolution
+    whose 4x4 kernel holds sums of neighbouring taps.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        taps = F.pad(self.weight, (1, 1, 1, 1))
+        taps = taps[..., 1:, :] + taps[..., :-1, :]
+        kernel = (taps[..., 1:] + taps[..., :-1]).flip(2, 3).transpose(0, 1)
+        return F.conv_transpose2d(input, kernel, self.bias, stride=2, padding=1)
+
+
+def flatten_maps(maps: Tensor) -> Tensor:
+    """In channels-last order, which costs no copy."""
+    return maps.permute(0, 2, 3, 1).flatten(1)

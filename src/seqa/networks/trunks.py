@@ -1,0 +1,29 @@
+"""Convolutional trunks: from stacked frames to feature maps."""
+
+from torch import Tensor, nn
+
+from seqa.config import Settings
+from seqa.networks.layers import ConvStack
+
+
+def plain_trunk(settings: Settings) -> ConvStack:
+    channels = [3 * settings.frame_stack] + [settings.conv_channels] * settings.conv_layers
+    return ConvStack(channels, settings.strides, settings.conv_init)
+
+
+class PerFrameTrunk(nn.Module):
+    """The first layers, half as wide, see each frame alone; the rest see them side by side."""
+
+    def __init__(self, settings: Settings, layers: int) -> None:
+        super().__init__()
+        width, strides, init = settings.conv_channels, settings.strides, settings.conv_init
+        self.frames = settings.frame_stack
+        self.single = ConvStack([3] + [width // 2] * layers, strides, init)
+        self.relu = nn.ReLU(inplace=True)
+        channels = [self.frames * (width // 2)] + [width] * (settings.conv_layers - layers)
+        self.joint = ConvStack(channels, strides[layers:], init)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.relu(self.single(images.reshape(-1, 3, *images.shape[2:])))
+        maps = maps.unflatten(0, (-1, self.frames)).permute(0, 3, 4, 1, 2).flatten(3)
+        return self.joint(maps.permute(0, 3, 1, 2))  # type: ignore[no-any-return]

@@ -1,0 +1,120 @@
+"""Scoring a policy: its mean action, on episodes 1 to N of the run's seed + 42."""
+
+import dataclasses
+import statistics
+import sys
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+
+from seqa.accelerate import isolated_randomness
+from seqa.config import Rendering
+from seqa.envs.adapter import Env, Recipe
+from seqa.envs.modes import Mode
+from seqa.envs.tasks import is_suite_task
+from seqa.envs.workers import LocalWorker, ProcessWorker, usable_cores
+from seqa.errors import SeqaError
+from seqa.interface import EpisodeView
+from seqa.policy import Policy
+from seqa.replay import Observation
+
+SEED_OFFSET = 42
+# An episode this long belongs to an environment without a time limit.
+LONGEST_EPISODE = 100_000
+
+
+def summarise(returns: list[float]) -> dict[str, Any]:
+    return {"mean": statistics.fmean(returns), "returns": returns}
+
+
+@dataclasses.dataclass
+class Playing:
+    episode: int
+    view: EpisodeView
+    steps: int = 0
+
+
+class Evaluator:
+    """Plays episodes in parallel. The returns do not depend on the number of workers."""
+
+    def __init__(self, workers: int | None = None, poll: Callable[[], None] = lambda: None) -> None:
+        self.most = 1 if sys.platform == "win32" else workers or usable_cores()
+        self.poll = poll
+        self.workers: list[LocalWorker | ProcessWorker] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self.workers:
+            self.workers.pop().close()
+
+    def score(self, policy: Policy, mode: Mode, episodes: int, rendering: Rendering) -> dict[str, Any]:
+        """The returns in one mode, with all that makes them comparable to others."""
+        mode.verify(episodes)
+        recipe = Recipe.of(policy.settings, mode, rendering)
+        return {
+            **summarise(self.play(policy, recipe, episodes)),
+            "mode": mode.name,
+            "step": policy.step,
+            "frames": policy.step * (recipe.action_repeat or 1),
+            "test_data": mode.test_data(episodes),
+            "rendering": rendering if is_suite_task(recipe.task) else "exact",
+        }
+
+    def play(self, policy: Policy, source: Recipe | Env, episodes: int, seed: int | None = None) -> list[float]:
+        seed = policy.settings.seed + SEED_OFFSET if seed is None else seed
+        with isolated_randomness(policy.device):
+            workers = self.hire(source, episodes)
+            returns = [0.0] * episodes
+            waiting = list(range(episodes, 0, -1))
+            playing: dict[int, Playing] = {}
+            while waiting or playing:
+                self.poll()
+                for index, worker in enumerate(workers):
+                    if index not in playing and waiting:
+                        playing[index] = Playing(waiting.pop(), EpisodeView(policy.interface))
+                        worker.send("start", seed, playing[index].episode)
+                seen = {}
+                for index, game in list(playing.items()):
+                    outcome = workers[index].receive()
+                    returns[game.episode - 1] += outcome.reward
+                    game.steps += 1
+                    if outcome.ended:
+                        del playing[index]
+                    elif game.steps > LONGEST_EPISODE:
+                        raise SeqaError(
+                            f"An episode passed {LONGEST_EPISODE:,} steps. Give the environment a "
+                            "gymnasium.wrappers.TimeLimit, or set --eval-episodes 0."
+                        )
+                    else:
+                        seen[index] = game.view(outcome.observation)
+                for index, action in zip(seen, act(policy, list(seen.values())), strict=True):
+                    workers[index].send("step", action)
+        return returns
+
+    def hire(self, source: Recipe | Env, episodes: int) -> list[LocalWorker | ProcessWorker]:
+        """Only dm_control runs in other processes: a user's environment may not survive copying."""
+        parallel = isinstance(source, Recipe) and is_suite_task(source.task)
+        count = min(self.most, episodes) if parallel else 1
+        kind = ProcessWorker if count > 1 else LocalWorker
+        if len(self.workers) != count:
+            self.__exit__()
+            self.workers.extend(kind() for _ in range(count))
+        for worker in self.workers:
+            worker.send("use", source)
+        for worker in self.workers:
+            worker.receive()
+        return self.workers
+
+
+def act(policy: Policy, observations: list[Observation]) -> list[Any]:
+    """Batches are padded to one width, since kernels round differently for different shapes."""
+    width = 32 if policy.device.type == "cuda" else 2
+    actions: list[Any] = []
+    for start in range(0, len(observations), width):
+        rows = observations[start : start + width]
+        padded = rows + rows[:1] * (width - len(rows))
+        actions.extend(policy.act(Observation(*map(torch.stack, zip(*padded, strict=True))))[: len(rows)])
+    return actions

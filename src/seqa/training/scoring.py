@@ -1,0 +1,82 @@
+"""Scoring stored policies: one file, one run, or every run in a folder."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from seqa.config import Keying, Rendering
+from seqa.envs import tasks
+from seqa.envs.modes import Mode
+from seqa.errors import SeqaError, describe
+from seqa.plugins import refuse_untyped
+from seqa.policy import FILE_NAME, Policy, load
+from seqa.training.evaluation import Evaluator
+from seqa.training.run import RunFolder, find_runs
+
+log = logging.getLogger("seqa")
+
+
+@dataclasses.dataclass
+class Request:
+    """What the user typed. Only its `algo` and `task` may import code."""
+
+    modes: list[str] | None = None
+    episodes: int = 30
+    clips: str | None = None
+    backgrounds: str | None = None
+    keying: Keying = "hard"
+    rendering: Rendering = "exact"
+    device: str = "auto"
+    algo: str | None = None
+    task: str | None = None
+
+    def open(self, path: Path) -> Policy:
+        policy = load(path, self.device, self.algo)
+        settings = policy.settings
+        if self.task:
+            settings.task = tasks.canonical_task(self.task)
+        else:
+            refuse_untyped(path, task=settings.task)
+        return policy
+
+    def modes_for(self, policy: Policy) -> list[Mode]:
+        names = list(self.modes or ([] if self.backgrounds else policy.settings.eval_modes or []))
+        if self.backgrounds:
+            names.append("custom")
+        task = policy.settings.task
+        modes = [Mode.resolve(name, task, self.clips, self.backgrounds, self.keying) for name in names]
+        if self.clips and not any(mode.clips for mode in modes):
+            raise SeqaError("--clips picks videos, and these modes have none. Add video_hard.")
+        return list(dict.fromkeys(modes))
+
+
+def score_all(path: Path, request: Request, workers: int | None) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each policy's scores by mode. A run keeps its own, for the report."""
+    if not path.exists():
+        raise SeqaError(f"{path} does not exist. Name a run, a folder of runs or a policy file.")
+    single = path.is_file() or (path / FILE_NAME).exists()
+    paths = [path] if single else [run.path for run in find_runs(path)]
+    for untrained in [run for run in paths if run.is_dir() and not (run / FILE_NAME).exists()]:
+        log.warning("Skipping %s, which has no policy yet.", untrained)
+        paths.remove(untrained)
+    if not paths:
+        raise SeqaError(f"{path} holds no trained run. Name the --out of `seqa train` or `seqa sweep`.")
+    verified: set[Mode] = set()
+    for run in paths:  # every fault that can be seen now is reported before any episode
+        for mode in set(request.modes_for(request.open(run))) - verified:
+            mode.verify(request.episodes)
+            verified.add(mode)
+    with Evaluator(workers) as evaluator:
+        for run in paths:
+            policy, folder = request.open(run), RunFolder(run)
+            scores = {}
+            for mode in request.modes_for(policy):
+                scores[mode.name] = evaluator.score(policy, mode, request.episodes, request.rendering)
+                if folder.exists() and folder.config()["task"] == policy.settings.task:
+                    try:
+                        folder.save_score(scores[mode.name])
+                    except OSError as error:
+                        log.warning("The score is not kept in %s: %s", run, describe(error))
+            yield run, scores
