@@ -26,7 +26,7 @@ def choose_device(name: str) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SeqaError(
-            f"Cannot use device {name!r} ({describe(error)}). Give --device cpu, or see `seqa doctor`."
+            f"Cannot use device {name!r} ({describe(error)}). Give --device cpu."
         ) from error
 
 
@@ -69,7 +69,7 @@ def uncompiled(function: Callable[..., T]) -> Callable[..., T]:
 
     def call(*args: Any) -> T:
         traced = torch.compiler.is_compiling()
-        return (torch.compiler.disable(function) if traced else function)(*args)  # type: ignore[no-any-return]
+        return (torch.compiler.disable(function) if traced else function)(*args)
 
     return call
 
@@ -173,7 +173,9 @@ class Step(Generic[T]):
     only until the next call.
     """
 
-    def __init__(self, owner: Accelerator, function: Callable[..., T], state: Sequence[Tensor]) -> None:
+    def __init__(
+        self, owner: Accelerator, function: Callable[..., T], state: Sequence[Tensor]
+    ) -> None:
         self.owner, self.function, self.state = owner, function, state
         self.ready = False
         self.graph: torch.cuda.CUDAGraph | None = None
@@ -194,7 +196,10 @@ class Step(Generic[T]):
         self.inputs = [tensor.to(owner.device).clone() for tensor in inputs]
         if owner.compiling:
             try:
-                with rehearsal(self.state, owner.device), torch._dynamo.config.patch(recompile_limit=256):
+                with (
+                    rehearsal(self.state, owner.device),
+                    torch._dynamo.config.patch(recompile_limit=256),
+                ):
                     self.function(*self.inputs)
             except Exception as error:  # a missing compiler or an old GPU fails in many ways
                 owner.compiling = False

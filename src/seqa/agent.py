@@ -24,15 +24,24 @@ class Agent:
     """
 
     def __init__(
-        self, algo: str | type[SAC], env: Env | str, *, out: str | Path | None = None, **settings: Any
+        self,
+        algo: str | type[SAC],
+        env: Env | str,
+        *,
+        out: str | Path | None = None,
+        **settings: Any,
     ) -> None:
         facts = {"task": env} if isinstance(env, str) else describe_env(env)
         for name in facts.keys() & settings.keys():
             if facts[name] != settings[name]:
-                raise SeqaError(f"This environment has {name}={facts[name]!r}. Set it in seqa.make.")
+                raise SeqaError(
+                    f"This environment has {name}={facts[name]!r}. Set it in seqa.make."
+                )
         if out is None:
             if settings.get("tensorboard") or settings.get("wandb"):
-                raise SeqaError("TensorBoard and W&B keep their files in the run's folder. Give out=.")
+                raise SeqaError(
+                    "TensorBoard and W&B keep their files in the run's folder. Give out=."
+                )
             if not any(name.startswith("eval_") for name in settings):
                 settings["eval_episodes"] = 0  # nobody would read the scores
         kind, self.settings = resolve({**settings, **facts, "algo": algo})
@@ -41,7 +50,9 @@ class Agent:
         self._steps_asked = 0
         self.policy = self._trainer.policy
 
-    def learn(self, steps: int | None = None, callback: Callback | None = None, progress: bool = True) -> Self:
+    def learn(
+        self, steps: int | None = None, callback: Callback | None = None, progress: bool = True
+    ) -> Self:
         """Train for `steps` more, by default the preset's. `callback` gets each row of metrics.
 
         Steps that the run folder already holds count, so the same script resumes.
@@ -51,8 +62,10 @@ class Agent:
         self._steps_asked += more
         return self
 
-    def evaluate(self, env: Env | None = None, episodes: int = 10, seed: int | None = None) -> dict[str, Any]:
-        """`{"mean": ..., "returns": [...]}` of the mean action, by default on the training environment."""
+    def evaluate(
+        self, env: Env | None = None, episodes: int = 10, seed: int | None = None
+    ) -> dict[str, Any]:
+        """`{"mean": ..., "returns": [...]}`, by default on the training environment."""
         episodes = coerce("episodes", episodes, int, Rule(low=1))
         env = self._trainer.env if env is None else adapt(env, self.settings.action_repeat)
         with Evaluator() as evaluator:

@@ -88,14 +88,16 @@ class Settings(SettingsBase):
 
     algo: str = setting("seqa", "a method's name, or module:Class for your own")
     task: str = setting("walker_walk", "a dm_control task, gym:ID or gym:module:ID")
-    preset: str = setting("paper", "network size and schedule: paper, quick or fast")
+    preset: str = setting("paper", "network size and schedule: paper or quick")
     seed: int = setting(0, "seeds the networks, the replay and the episodes", 0, 2**31)
     steps: int = setting(500_000, "agent decisions to train for; frames = steps x action repeat", 1)
 
     action_repeat: int | None = setting(None, "frames a step; unset, the task's own", 1, 1000)
     image_size: int = setting(84, "side of the networks' input, a multiple of 4", 8, 512)
     frame_stack: int = setting(3, "frames in one observation", 1, 16)
-    camera_size: int | None = setting(None, "side that dm_control renders; unset, 84, or 100 to crop", 8, 1024)
+    camera_size: int | None = setting(
+        None, "side that dm_control renders; unset, 84, or 100 to crop", 8, 1024
+    )
     rendering: Rendering = setting("exact", "dm_control's own quality, or a cheaper one")
     image_layout: ImageLayout = setting("auto", "axes of your environment's images; t is time")
     image_range: ImageRange = setting("auto", "pixel range: 0 to 255, 0 to 1, or -1 to 1")

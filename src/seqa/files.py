@@ -32,7 +32,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise SeqaError(f"Cannot read {path} ({describe(error)}). Check the path, or restore the file.") from error
+        raise SeqaError(
+            f"Cannot read {path} ({describe(error)}). Check the path, or restore the file."
+        ) from error
     if not isinstance(value, dict):
         raise SeqaError(f"{path} is not one of seqa's files. Check the path.")
     return value
@@ -42,4 +44,6 @@ def check_format(found: object, known: int, source: object) -> None:
     if not isinstance(found, int):
         raise SeqaError(f"{source} was not written by seqa. Check the path.")
     if found > known:
-        raise SeqaError(f"{source} has format {found}, and this seqa reads up to {known}. Upgrade it.")
+        raise SeqaError(
+            f"{source} has format {found}, and this seqa reads up to {known}. Upgrade it."
+        )

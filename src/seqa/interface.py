@@ -53,17 +53,23 @@ class Interface:
     @classmethod
     def of(cls, env: gymnasium.Env[Any, Any], settings: Settings) -> "Interface":
         actions = env.action_space
-        if not (isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype or int, np.floating)):
+        if not (
+            isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype or int, np.floating)
+        ):
             raise SeqaError(
                 f"seqa needs continuous actions, not {actions}. Give the environment a float Box "
                 "action_space, for example with gymnasium.wrappers.TransformAction."
             )
         if not np.all(np.abs([actions.low, actions.high]) < 1e30):
             raise SeqaError(
-                "seqa needs bounded actions. Give the environment's action_space a finite low and high."
+                "seqa needs bounded actions. Give the action_space a finite low and high."
             )
         key, image, state_sizes = split_space(env.observation_space, settings.image_key)
-        layout = settings.image_layout if settings.image_layout != "auto" else guess_layout(image.shape, stacks_frames(env))
+        layout = (
+            settings.image_layout
+            if settings.image_layout != "auto"
+            else guess_layout(image.shape, stacks_frames(env))
+        )
         value_range = settings.image_range if settings.image_range != "auto" else guess_range(image)
         interface = cls(
             key, list(image.shape), layout, value_range, state_sizes, actions.low.tolist(),
@@ -83,7 +89,7 @@ class Interface:
         return sum(self.state_sizes.values())
 
     def frames(self, images: Tensor, layout: str | None = None) -> Tensor:
-        """A batch in the environment's layout and range, as bytes (batch, 3 x frames, size, size)."""
+        """A batch in the environment's form, as bytes (batch, 3 x frames, size, size)."""
         layout, given = layout or self.layout, tuple(images.shape[1:])
         for axis in "tc":
             if axis not in layout:
@@ -110,8 +116,12 @@ class Interface:
     def read(self, observation: Any) -> tuple[Observation, bool]:
         """One observation or a batch, as a batch; and whether it was one."""
         keys = [] if self.image_key is None else [self.image_key, *self.state_sizes]
-        if isinstance(observation, Mapping) != bool(keys) or any(k not in observation for k in keys):
-            raise SeqaError(f"This policy takes {f'a dict with keys {keys}' if keys else 'an image'}.")
+        if isinstance(observation, Mapping) != bool(keys) or any(
+            k not in observation for k in keys
+        ):
+            raise SeqaError(
+                f"This policy takes {f'a dict with keys {keys}' if keys else 'an image'}."
+            )
         image = np.asarray(observation[self.image_key] if keys else observation)
         layout = self.layout_of(image)
         batched = image.ndim > len(layout)
@@ -123,7 +133,7 @@ class Interface:
         return Observation(self.frames(images, layout), torch.from_numpy(state)), batched
 
     def layout_of(self, image: np.ndarray) -> str:
-        """The training layout; or its twin, for a camera frame with its channels at the other end."""
+        """The training layout; or its twin, for a frame with its channels at the other end."""
         shape, rank = image.shape, len(self.layout)
         if len(shape) not in (rank, rank + 1):
             raise SeqaError(
@@ -132,7 +142,12 @@ class Interface:
             )
         if image.dtype == np.uint8 and self.image_range != "bytes" and image.max() > 1:
             raise SeqaError(f"This policy takes pixels in {RANGES[self.image_range]}, not bytes.")
-        if image.dtype.kind == "f" and self.image_range == "bytes" and image.max() <= 1 and (image % 1).any():
+        if (
+            image.dtype.kind == "f"
+            and self.image_range == "bytes"
+            and image.max() <= 1
+            and (image % 1).any()
+        ):
             raise SeqaError("This policy takes pixels from 0 to 255, not from 0 to 1.")
         if self.layout in ("chw", "hwc"):
             channels = (1, 3, 3 * self.frame_stack)

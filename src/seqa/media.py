@@ -19,7 +19,9 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".webm", ".gif", ".mkv", ".avi", ".m4v")
 def walk(folder: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
     """Each folder's visible files of these kinds, in a fixed order. No file is opened."""
     if not folder.is_dir():
-        raise SeqaError(f"{folder} is not a folder. Name one that holds {' '.join(suffixes)} files.")
+        raise SeqaError(
+            f"{folder} is not a folder. Name one that holds {' '.join(suffixes)} files."
+        )
     visited: set[str] = set()
     found = False
     for parent, folders, files in os.walk(folder, followlinks=True):

@@ -28,7 +28,9 @@ def generate(rng: np.random.Generator, size: int) -> Image.Image:
     count = int(2 ** rng.uniform(4, 7.5))
     # In photographs colour varies most in brightness, then from warm to cool, least toward green.
     axes = np.array([[1, 0.1, -1], [-0.3, 0.45, -0.3]]) * rng.uniform(5, 45)
-    palette = rng.uniform(15, 240, (6, 1)) + (rng.normal(size=(6, 2)) + rng.normal(0, 0.7, 2)) @ axes
+    palette = (
+        rng.uniform(15, 240, (6, 1)) + (rng.normal(size=(6, 2)) + rng.normal(0, 0.7, 2)) @ axes
+    )
     colours = palette[rng.integers(6, size=count)] + rng.normal(0, 18, (count, 1))
     colours = (colours + rng.normal(0, 5, (count, 3))).clip(0, 255).astype(int).tolist()
     radii = 0.6 * size * np.arange(1, count + 1) ** -rng.uniform(0.55, 0.85)
@@ -107,7 +109,9 @@ class OverlayBank:
     CHUNK = 32
     STEPS_A_CHUNK = 256
 
-    def __init__(self, folder: str | None, image_size: int, seed: int, device: torch.device) -> None:
+    def __init__(
+        self, folder: str | None, image_size: int, seed: int, device: torch.device
+    ) -> None:
         self.source: ImageSource = PhotoFolder(Path(folder)) if folder else generate
         self.size = round(image_size * 120 / 84)
         self.seed = seed

@@ -104,7 +104,9 @@ def load(path: str | Path, device: str = "cpu", algo: str | type[SAC] | None = N
     _, kind = algorithms.find(algo)
     interface = Interface(**header["interface"])
     with accelerate.isolated_randomness(torch.device("cpu")):
-        method = kind(kind.Settings.parse(header["settings"]), interface.action_size, interface.state_size)
+        method = kind(
+            kind.Settings.parse(header["settings"]), interface.action_size, interface.state_size
+        )
     method.to(device=accelerate.choose_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
     policy = Policy(method, interface)
     policy.adopt(path)

@@ -169,5 +169,7 @@ class Replay:
         self.pending = deque(Pending(*step) for step in cursor["pending"])
         self.current_frames = cursor["current_frames"]
         pixels = self.frames[[number % len(self.frames) for number in self.current_frames]]
-        self.current = Observation(pixels.flatten(0, 1).cpu(), torch.tensor(cursor["current_state"]))
+        self.current = Observation(
+            pixels.flatten(0, 1).cpu(), torch.tensor(cursor["current_state"])
+        )
         self.oldest_frame[:] = self.stacks[:, 0, 0].cpu().numpy()

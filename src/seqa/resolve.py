@@ -27,7 +27,8 @@ def resolve(values: Mapping[str, Any]) -> "tuple[type[SAC], SAC.Settings]":
         raise unknown("preset", preset, PRESETS)
     task = str(values.get("task", Settings.task))
     task = task if task.startswith(tasks.OWN_ENV_PREFIX) else tasks.canonical_task(task)
-    merged = {**PRESETS[preset], **values, "algo": name, "preset": preset, "task": task}
+    sized = {k: v for k, v in PRESETS[preset].items() if k in method.Settings.schema()}
+    merged = {**sized, **values, "algo": name, "preset": preset, "task": task}
     settings = method.Settings.parse(merged)
     settings.action_repeat = settings.action_repeat or tasks.default_action_repeat(task)
     if settings.camera_size is None and tasks.is_suite_task(task):
@@ -37,7 +38,9 @@ def resolve(values: Mapping[str, Any]) -> "tuple[type[SAC], SAC.Settings]":
         modes = ("train", "synthetic") if tasks.is_suite_task(task) else ("train",)
     settings.eval_modes = tuple(dict.fromkeys(tasks.canonical_mode(mode, task) for mode in modes))
     if "custom" in settings.eval_modes:
-        raise SeqaError("Score your own backgrounds after training: seqa eval RUN --backgrounds DIR")
+        raise SeqaError(
+            "Score your own backgrounds after training: seqa eval RUN --backgrounds DIR"
+        )
     if settings.overlays is not None:
         settings.overlays = str(Path(settings.overlays).expanduser().resolve())
     return method, settings
@@ -54,8 +57,10 @@ def with_config_file(path: Path, typed: Mapping[str, Any]) -> dict[str, Any]:
         values = read_json(path)
     check_format(values.pop("format", FORMAT), FORMAT, path)
     values = {name.replace("-", "_"): value for name, value in values.items()}
-    refuse_untyped(path, **{k: str(values[k]) for k in ("algo", "task") if k in values and k not in typed})
-    if "task" in typed and tasks.is_suite_task(old := str(values.get("task"))):
-        if values.get("action_repeat") == tasks.default_action_repeat(old):
-            del values["action_repeat"]  # it was the old task's own, not a choice
+    refuse_untyped(
+        path, **{k: str(values[k]) for k in ("algo", "task") if k in values and k not in typed}
+    )
+    old = str(values.get("task"))
+    if "task" in typed and values.get("action_repeat") == tasks.default_action_repeat(old):
+        del values["action_repeat"]  # it was the old task's own, not a choice
     return {**values, **typed}

@@ -46,7 +46,9 @@ def find(algo: "str | type[SAC]") -> "tuple[str, type[SAC]]":
     name = canonical(algo)
     where, _, attribute = BUILT_IN.get(name, name).partition(":")
     built_in = name in BUILT_IN
-    module = importlib.import_module(f"{__name__}.{where}") if built_in else import_user_module(where)
+    module = (
+        importlib.import_module(f"{__name__}.{where}") if built_in else import_user_module(where)
+    )
     method = getattr(module, attribute, None)
     if not (isinstance(method, type) and issubclass(method, SAC)):
         raise SeqaError(f"{where} has no subclass of seqa.algorithms.sac.SAC named {attribute!r}.")

@@ -42,10 +42,10 @@ class Critic(nn.Module):
         self.trunk, self.projection, self.heads = trunk, projection, heads
 
     def features(self, images: Tensor, state: Tensor) -> Tensor:
-        return self.projection(self.trunk(images), state)  # type: ignore[no-any-return]
+        return self.projection(self.trunk(images), state)
 
     def forward(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        return self.heads(self.features(images, state), action)  # type: ignore[no-any-return]
+        return self.heads(self.features(images, state), action)
 
 
 class CriticPass(NamedTuple):
@@ -132,16 +132,18 @@ class SAC(nn.Module):
         return None
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        """What matters in the newest frame, as (batch, 1, size, size) in [0, 1], for `seqa show`."""
+        """What `seqa show` draws for the newest frame: (batch, 1, size, size) in [0, 1]."""
         return self.saliency(images, state, action, 0.95)[:, -1].float()
 
     # The core.
 
     def saliency(self, images: Tensor, state: Tensor, action: Tensor, quantile: float) -> Tensor:
         def first_value(inputs: Tensor) -> Tensor:
-            return self.critic(inputs, state, action)[0]  # type: ignore[no-any-return]
+            return self.critic(inputs, state, action)[0]
 
-        gradient = accelerate.uncompiled(guided_gradient)(self.critic, first_value, self.preprocess(images))
+        gradient = accelerate.uncompiled(guided_gradient)(
+            self.critic, first_value, self.preprocess(images)
+        )
         return strongest_pixels(gradient, quantile)
 
     def acting_view(self, pixels: Tensor) -> Tensor:
@@ -149,7 +151,7 @@ class SAC(nn.Module):
 
     def actor_features(self, pixels: Tensor, state: Tensor) -> Tensor:
         maps = self.critic.trunk(self.preprocess(self.acting_view(pixels)))
-        return self.actor_projection(maps, state)  # type: ignore[no-any-return]
+        return self.actor_projection(maps, state)
 
     def mean_action(self, pixels: Tensor, state: Tensor) -> Tensor:
         mean: Tensor = self.actor(self.actor_features(pixels, state))[0]
@@ -218,12 +220,18 @@ class Learner:
         self.method, self.accelerator, self.settings = method, accelerator, method.settings
         method.to(device=accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         s = self.settings
-        critic = {"params": trainable(method.critic_modules()), "weight_decay": s.critic_weight_decay}
+        critic = {
+            "params": trainable(method.critic_modules()),
+            "weight_decay": s.critic_weight_decay,
+        }
         self.optimisers = {
             "critic": self.adam([critic | {"lr": s.critic_lr}]),
             "actor": self.adam(
                 [
-                    {"params": trainable([method.actor_projection, method.actor]), "lr": s.actor_lr},
+                    {
+                        "params": trainable([method.actor_projection, method.actor]),
+                        "lr": s.actor_lr,
+                    },
                     {"params": [method.log_alpha], "lr": s.alpha_lr, "betas": (0.5, 0.999)},
                 ]
             ),
@@ -242,7 +250,7 @@ class Learner:
         self.act = accelerator.step(method.sampled_action)
 
     def adam(self, groups: list[dict[str, object]]) -> torch.optim.Adam:
-        """Its state exists from the start, so that a rehearsal or a checkpoint can fill it in place."""
+        """Its state exists from the start, so that a checkpoint can fill it in place."""
         optimiser = torch.optim.Adam(groups, fused=True, capturable=self.accelerator.capturing)
         for group in optimiser.param_groups:
             for parameter in group["params"]:
@@ -256,7 +264,9 @@ class Learner:
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor that an update changes, by a name that checkpoints keep."""
         tensors = {f"network.{name}": value for name, value in self.method.state_dict().items()}
-        names = {parameter: name for name, parameter in self.method.named_parameters()}
+        names: dict[Tensor, str] = {
+            parameter: name for name, parameter in self.method.named_parameters()
+        }
         for role, optimiser in self.optimisers.items():
             for parameter, state in optimiser.state.items():
                 tensors |= {f"adam.{role}.{names[parameter]}.{k}": v for k, v in state.items()}

@@ -1,4 +1,4 @@
-"""SEQA (Han, Li and Yang 2025), and its ablations. docs/method.md lists our readings of the paper."""
+"""SEQA (Han, Li and Yang 2025), and its ablations. docs/method.md lists our readings."""
 
 from typing import Literal
 
@@ -22,7 +22,10 @@ class SEQA(Augmented):
         plain_view: bool = setting(False, "give plain s half of the critic's loss")
         masked_image: Literal["plain", "augmented"] = setting("plain", "what the mask multiplies")
         attention_skip: bool = setting(False, "add the attention's input to its output")
-        obs_noise: float = setting(0.001, "half-width of the uniform noise on pixels in [0, 1]", 0, 1)
+        attention_tied: bool = setting(False, "start with K equal to Q, both scaled up")
+        obs_noise: float = setting(
+            0.001, "half-width of the uniform noise on pixels in [0, 1]", 0, 1
+        )
         obs_noise_prob: float = setting(1.0, "chance that an observation gets it", 0, 1)
         reward_noise: float = setting(0.001, "standard deviation of the Gaussian reward noise", 0)
         reward_noise_prob: float = setting(0.05, "chance that a reward gets it", 0, 1)
@@ -37,7 +40,8 @@ class SEQA(Augmented):
         s, trunk = self.settings, super().make_trunk()
         if not s.mask:
             return trunk
-        return nn.Sequential(trunk, MixedAttention(s.conv_channels, s.attention_skip, s.conv_init))
+        attention = MixedAttention(s.conv_channels, s.attention_skip, s.conv_init, s.attention_tied)
+        return nn.Sequential(trunk, attention)
 
     def build(self) -> None:
         s, width = self.settings, self.settings.decoder_channels

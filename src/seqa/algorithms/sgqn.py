@@ -26,7 +26,9 @@ class SGQN(Augmented):
     def build(self) -> None:
         s, width = self.settings, self.settings.decoder_channels
         channels = [width // 2, 2 * width, width, 3 * s.frame_stack]
-        self.decoder = MaskDecoder(self.feature_size + self.action_size, channels, s.image_size, None)
+        self.decoder = MaskDecoder(
+            self.feature_size + self.action_size, channels, s.image_size, None
+        )
 
     def salient(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
         quantile = self.settings.quantile

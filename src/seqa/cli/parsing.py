@@ -42,12 +42,17 @@ class Parser(argparse.ArgumentParser):
             try:
                 return int(coerce(name, text, int, Rule(low=low)))
             except SeqaError as error:
-                raise argparse.ArgumentTypeError(str(error).partition(" ")[2].rstrip(".")) from error
+                raise argparse.ArgumentTypeError(
+                    str(error).partition(" ")[2].rstrip(".")
+                ) from error
 
         self.add_argument(flag(name), type=count, default=default, metavar="N", help=help)
 
     def add_settings(
-        self, schema: Mapping[str, tuple[Any, Rule]], defaults: Mapping[str, Any], several: bool = False
+        self,
+        schema: Mapping[str, tuple[Any, Rule]],
+        defaults: Mapping[str, Any],
+        several: bool = False,
     ) -> None:
         """Only the flags that are typed appear in the result. With `several`, each takes a list."""
         groups = {role: self.add_argument_group(title) for role, title in TITLES.items()}
@@ -59,9 +64,17 @@ class Parser(argparse.ArgumentParser):
             if kind is bool:
                 nargs = "*" if several else "?"
                 const = None if several else True
-                group.add_argument(flag(name), nargs=nargs, const=const, metavar="true|false", help=text, **options)
+                group.add_argument(
+                    flag(name), nargs=nargs, const=const, metavar="true|false", help=text, **options
+                )
                 off = [False] if several else False
-                group.add_argument(flag(f"no_{name}"), action="store_const", const=off, help=argparse.SUPPRESS, **options)
+                group.add_argument(
+                    flag(f"no_{name}"),
+                    action="store_const",
+                    const=off,
+                    help=argparse.SUPPRESS,
+                    **options,
+                )
                 continue
             if several or typing.get_origin(kind) is tuple:
                 options["nargs"] = "+"
@@ -75,8 +88,14 @@ class Parser(argparse.ArgumentParser):
 
     def add_scene_options(self) -> None:
         self.add_argument("--task", help="play another task; gym:module:ID must be typed here")
-        self.add_argument("--backgrounds", metavar="DIR", help="your own videos or pictures: mode custom")
-        self.add_argument("--keying", choices=["hard", "easy"], default="hard", help="easy keeps the floor")
-        self.add_argument("--clips", metavar="A-B", help="the range of videos to play, such as 31-49")
+        self.add_argument(
+            "--backgrounds", metavar="DIR", help="your own videos or pictures: mode custom"
+        )
+        self.add_argument(
+            "--keying", choices=["hard", "easy"], default="hard", help="easy keeps the floor"
+        )
+        self.add_argument(
+            "--clips", metavar="A-B", help="the range of videos to play, such as 31-49"
+        )
         self.add_argument("--rendering", choices=["exact", "fast"], default="exact", help="[exact]")
         self.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")

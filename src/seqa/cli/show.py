@@ -16,7 +16,9 @@ def main(arguments: list[str]) -> None:
     from seqa.training.films import film
     from seqa.training.scoring import Request
 
-    path, out, mode, episode, steps = (args.pop(k) for k in ("run", "out", "mode", "episode", "steps"))
+    path, out, mode, episode, steps = (
+        args.pop(k) for k in ("run", "out", "mode", "episode", "steps")
+    )
     request = Request(modes=[mode or ("custom" if args["backgrounds"] else "train")], **args)
     policy = request.open(Path(path))
     chosen = request.modes_for(policy)[0]

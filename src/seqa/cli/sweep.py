@@ -3,7 +3,7 @@ from pathlib import Path
 
 from seqa import algorithms
 from seqa.cli.parsing import Parser
-from seqa.config import Settings, without_none
+from seqa.config import Rule, Settings, without_none
 from seqa.errors import SeqaError, unknown
 from seqa.experiments.studies import STUDIES
 
@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> int:
     if early.study and early.study not in STUDIES:
         raise unknown("study", early.study, STUDIES)
     study = STUDIES.get(early.study, {})
-    schema = {}
+    schema: dict[str, tuple[typing.Any, Rule]] = {}
     for algo in early.algos or study.get("algo", [Settings.algo]):
         schema |= algorithms.find(algo)[1].Settings.schema()
 
@@ -28,12 +28,18 @@ def main(arguments: list[str]) -> int:
         parser.add_argument(f"--{plural}", f"--{name}", dest=name, nargs="+", metavar=name.upper())
     parser.add_argument("--study", help=f"one of the paper's experiments: {', '.join(STUDIES)}")
     parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR", help="[runs]")
-    parser.add_argument("--backend", choices=["local", "ray", "slurm"], default="local", help="[local]")
-    parser.add_argument("--dry-run", action="store_true", help="print the grid, its state and its needs")
+    parser.add_argument(
+        "--backend", choices=["local", "ray", "slurm"], default="local", help="[local]"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print the grid, its state and its needs"
+    )
     parser.add_count("jobs", "runs at once [as many as fit]")
     parser.add_count("runs_per_gpu", "runs that share a GPU, locally or on Ray [2]", 2)
     parser.add_argument("--ray-address", metavar="HOST:PORT", help="[$RAY_ADDRESS, or a local Ray]")
-    parser.add_argument("--slurm", nargs="+", default=[], metavar="KEY=VALUE", help="such as partition=gpu time=240")
+    parser.add_argument(
+        "--slurm", nargs="+", default=[], metavar="KEY=VALUE", help="such as partition=gpu time=240"
+    )
     parser.add_settings({k: v for k, v in schema.items() if k not in AXES}, {}, several=True)
     args = vars(parser.read(arguments))
 
@@ -47,10 +53,14 @@ def main(arguments: list[str]) -> int:
     if any("=" not in pair for pair in args["slurm"]):
         raise SeqaError("--slurm takes KEY=VALUE pairs, such as partition=gpu time=240.")
     slurm = dict(pair.split("=", 1) for pair in args["slurm"])
-    placement = backends.Placement(args["backend"], args["jobs"], args["runs_per_gpu"], args["ray_address"], slurm)
+    placement = backends.Placement(
+        args["backend"], args["jobs"], args["runs_per_gpu"], args["ray_address"], slurm
+    )
     jobs = sweep.plan(grid, args["out"])
     if args["dry_run"]:
-        print(sweep.status_table(jobs, args["out"]), sweep.describe_needs(jobs, placement), sep="\n")
+        print(
+            sweep.status_table(jobs, args["out"]), sweep.describe_needs(jobs, placement), sep="\n"
+        )
         return 0
     try:
         sweep.run(jobs, args["out"], placement)

@@ -21,13 +21,21 @@ def main(arguments: list[str]) -> None:
 
     parser = Parser("train")
     parser.add_argument("--out", metavar="DIR", help="the run's folder [runs/TASK/ALGO/SEED]")
-    parser.add_argument("--config", metavar="FILE", help="a config.json or TOML file; flags override it")
+    parser.add_argument(
+        "--config", metavar="FILE", help="a config.json or TOML file; flags override it"
+    )
     defaults = {name: getattr(method.Settings, name, None) for name in method.Settings.schema()}
-    parser.add_settings(method.Settings.schema(), defaults | PRESETS.get(known.get("preset", ""), {}))
+    parser.add_settings(
+        method.Settings.schema(), defaults | PRESETS.get(known.get("preset", ""), {})
+    )
     typed = vars(parser.read(arguments))
     out, _ = typed.pop("out"), typed.pop("config")
     method, settings = resolve(with_config_file(Path(config), typed) if config else typed)
-    folder = Path(out) if out else default_folder(Path("runs"), settings.task, settings.algo, settings.seed)
+    folder = (
+        Path(out)
+        if out
+        else default_folder(Path("runs"), settings.task, settings.algo, settings.seed)
+    )
 
     from seqa.training.loop import train
 

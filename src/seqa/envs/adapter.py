@@ -82,7 +82,9 @@ def describe_env(env: Env) -> dict[str, Any]:
     facts: dict[str, Any] = {"task": OWN_ENV_PREFIX + name}
     plain = env is core or bool(env.spec and not env.spec.additional_wrappers)
     if isinstance(core, ControlEnv):
-        stock = plain and core.mode.name == "train" and not (env.spec and env.spec.max_episode_steps)
+        stock = (
+            plain and core.mode.name == "train" and not (env.spec and env.spec.max_episode_steps)
+        )
         facts = {"action_repeat": core.action_repeat, "rendering": core.rendering}
         facts["task"] = core.task if stock else f"{OWN_ENV_PREFIX}{core.task}/{core.mode.name}"
         if (count := core.frames.maxlen or 1) > 1:
@@ -121,7 +123,14 @@ class Recipe:
     @classmethod
     def of(cls, settings: Settings, mode: Mode, rendering: Rendering | None = None) -> "Recipe":
         s = settings
-        return cls(s.task, mode, s.camera_size or 84, s.frame_stack, s.action_repeat, rendering or s.rendering)
+        return cls(
+            s.task,
+            mode,
+            s.camera_size or 84,
+            s.frame_stack,
+            s.action_repeat,
+            rendering or s.rendering,
+        )
 
     def make(self) -> Env:
         if self.task.startswith(OWN_ENV_PREFIX):

@@ -30,7 +30,9 @@ def key(frame: Pixels, background: Pixels) -> Pixels:
 def bilinear_taps(source: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     position = ((np.arange(size) + 0.5) * source / size - 0.5).clip(0)
     lower = position.astype(int)
-    return np.stack([lower, (lower + 1).clip(max=source - 1)]), (position - lower).astype(np.float32)
+    return np.stack([lower, (lower + 1).clip(max=source - 1)]), (position - lower).astype(
+        np.float32
+    )
 
 
 def resize(frame: Pixels, size: int) -> Pixels:
@@ -58,7 +60,10 @@ def custom_files(folder: Path) -> list[Path]:
     """The folder's videos and pictures in natural order, so that clip2 precedes clip10."""
 
     def natural(path: Path) -> list[str]:
-        return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path).lower())]
+        return [
+            part.zfill(20) if part.isdigit() else part
+            for part in re.split(r"(\d+)", str(path).lower())
+        ]
 
     listing = media.walk(folder, media.VIDEO_SUFFIXES + media.PICTURE_SUFFIXES)
     return sorted((Path(parent, name) for parent, names in listing for name in names), key=natural)

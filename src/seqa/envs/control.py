@@ -55,7 +55,9 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
             mode = Mode.resolve(name, self.task, clips, backgrounds, keying)
         mode.verify(episodes=1)
         self.mode, self.size, self.render_mode = mode, checked("camera_size", size), render_mode
-        self.action_repeat: int = checked("action_repeat", action_repeat) or tasks.default_action_repeat(self.task)
+        self.action_repeat: int = checked(
+            "action_repeat", action_repeat
+        ) or tasks.default_action_repeat(self.task)
         self.rendering: Rendering = checked("rendering", rendering)
         self.frames: deque[Pixels] = deque(maxlen=checked("frame_stack", frame_stack))
         self.colours = data.colour_table(mode.name) if mode.name in tasks.COLOR_MODES else []
@@ -68,7 +70,9 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
             self.scene.paint_texture("grid", **green)
         self.controls = self.scene.env.action_spec()
         self.action_space = gymnasium.spaces.Box(-1, 1, self.controls.shape, np.float32)
-        self.observation_space = gymnasium.spaces.Box(0, 255, (3 * frame_stack, size, size), np.uint8)
+        self.observation_space = gymnasium.spaces.Box(
+            0, 255, (3 * frame_stack, size, size), np.uint8
+        )
         self.seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
         self.episode = 0
         self.running = False
@@ -106,7 +110,9 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         elif self.mode.clips:
             self.background = scenery.play(self.mode.clip(self.episode), self.size)
         elif self.mode.name == "synthetic":
-            self.background = scenery.synthetic(np.random.default_rng([seed, self.episode]), self.size)
+            self.background = scenery.synthetic(
+                np.random.default_rng([seed, self.episode]), self.size
+            )
 
     def draw(self) -> Pixels:
         frame = self.scene.render(self.rotation)
@@ -128,7 +134,13 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         self.frames.append(self.draw())
         self.running = not outcome.last()
         terminated = bool(outcome.discount == 0)
-        return np.concatenate(self.frames), reward, terminated, outcome.last() and not terminated, {}
+        return (
+            np.concatenate(self.frames),
+            reward,
+            terminated,
+            outcome.last() and not terminated,
+            {},
+        )
 
     def render(self) -> Any:
         return self.frames[-1].transpose(1, 2, 0).copy() if self.render_mode else None

@@ -92,7 +92,9 @@ def require(names: Sequence[str], repair: bool = False) -> None:
             raise SeqaError(f"{folder() / name} is damaged. Run `seqa data` to fetch it again.")
     if wanted:
         console = Console(stderr=True)
-        for name in track(wanted, "Fetching", console=console, transient=True, disable=not console.is_terminal):
+        for name in track(
+            wanted, "Fetching", console=console, transient=True, disable=not console.is_terminal
+        ):
             download(name)
 
 
@@ -108,6 +110,6 @@ def colour_table(mode: str) -> list[dict[str, np.ndarray]]:
         np.dtype,
         np.dtypes.Float64DType,
     ]
-    with torch.serialization.safe_globals(allowed):  # type: ignore[arg-type]
+    with torch.serialization.safe_globals(allowed):
         content = io.BytesIO((folder() / f"{mode}.pt").read_bytes())
         return list(torch.load(content, weights_only=True))

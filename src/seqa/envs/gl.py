@@ -51,6 +51,8 @@ def best_egl_device(cuda_index: int) -> int | None:
 @functools.cache
 def choose(cuda_index: int = 0) -> bool:
     """Set MuJoCo's variables before it is imported. False if nothing here can render."""
+    # dm_control's rendering thread is gone by the time its contexts are freed at exit.
+    os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")
     if sys.platform != "linux" or _chosen:
         return True
     wanted = os.environ.get("MUJOCO_GL", "").lower()

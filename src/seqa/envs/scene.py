@@ -34,7 +34,8 @@ class Scene:
             self.camera = mujoco.Camera(self.physics, size, size, self.camera_id)
         except (ImportError, RuntimeError, AttributeError) as error:
             raise SeqaError(
-                f"OpenGL failed to start ({describe(error)}). Unset MUJOCO_GL, or run: {gl.INSTALL_LINE}"
+                f"OpenGL failed to start ({describe(error)}). "
+                f"Unset MUJOCO_GL, or run: {gl.INSTALL_LINE}"
             ) from error
 
     def renderer(self) -> str:

@@ -34,7 +34,9 @@ class LocalWorker:
         if command == "use":
             self.close()
             source = args[0]
-            self.env = self.owned.enter_context(source.make()) if isinstance(source, Recipe) else source
+            self.env = (
+                self.owned.enter_context(source.make()) if isinstance(source, Recipe) else source
+            )
         elif command == "start":
             self.outcome = Outcome(start_episode(self.env, *args))
         else:
@@ -71,7 +73,9 @@ class ProcessWorker:
         try:
             reply = self.connection.recv()
         except (EOFError, ConnectionError) as error:
-            raise SeqaError("An evaluation worker died. Try --eval-workers 1 to see why.") from error
+            raise SeqaError(
+                "An evaluation worker died. Try --eval-workers 1 to see why."
+            ) from error
         if isinstance(reply, str):
             raise SeqaError(reply)
         return Outcome(*reply)
@@ -87,7 +91,10 @@ def usable_cores() -> int:
 
 
 def serve(connection: Connection) -> None:
-    with contextlib.closing(LocalWorker()) as worker, contextlib.suppress(EOFError, ConnectionError):
+    with (
+        contextlib.closing(LocalWorker()) as worker,
+        contextlib.suppress(EOFError, ConnectionError),
+    ):
         while True:
             request = connection.recv()
             reply: tuple[Any, ...] | str

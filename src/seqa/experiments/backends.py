@@ -37,7 +37,9 @@ class Placement:
 
 
 def replay_need(job: Job) -> int:
-    return resources.replay_need(Settings(**{name: job.settings[name] for name in Settings.schema()}))
+    return resources.replay_need(
+        Settings(**{name: job.settings[name] for name in Settings.schema()})
+    )
 
 
 def memory_need(job: Job) -> int:
@@ -99,7 +101,9 @@ def run_locally(jobs: list[Job], placement: Placement, _out: Path) -> None:
                     if (code := process.poll()) is not None:
                         del running[slot]
                         if code:
-                            said = job.log_file.read_text(errors="replace").strip().rpartition("\n")[2]
+                            said = (
+                                job.log_file.read_text(errors="replace").strip().rpartition("\n")[2]
+                            )
                             job.record_failure(said if code > 0 else f"Killed by signal {-code}.")
                         announce(job)
         finally:
@@ -156,7 +160,9 @@ def run_on_slurm(jobs: list[Job], placement: Placement, out: Path) -> None:
     """One job array. A job that is pre-empted or out of time saves, and submitit requeues it."""
     submitit = require_extra("submitit", "slurm")
     if not shutil.which("sbatch"):
-        raise SeqaError("There is no sbatch here. Run this on a Slurm login node, or use --backend local.")
+        raise SeqaError(
+            "There is no sbatch here. Run this on a Slurm login node, or use --backend local."
+        )
     options: dict[str, Any] = {
         "job_name": "seqa",
         "time": 24 * 60,
@@ -170,14 +176,20 @@ def run_on_slurm(jobs: list[Job], placement: Placement, out: Path) -> None:
     cores = options["cpus_per_task"]
     try:
         executor.update_parameters(**options)
-        submitted = executor.submit_array([job.on(threads=cores, eval_workers=cores) for job in jobs])
+        submitted = executor.submit_array(
+            [job.on(threads=cores, eval_workers=cores) for job in jobs]
+        )
     except (ValueError, submitit.core.utils.FailedJobError) as error:
         raise SeqaError(f"Slurm refused the jobs ({describe(error)}). Adjust --slurm.") from error
-    log.warning("Submitted as job %s. It goes on if you stop waiting.", submitted[0].job_id.split("_")[0])
+    log.warning(
+        "Submitted as job %s. It goes on if you stop waiting.", submitted[0].job_id.split("_")[0]
+    )
     job_of = dict(zip(submitted, jobs, strict=True))
     for handle in submitit.helpers.as_completed(submitted, poll_frequency=2):
         if not job_of[handle].is_finished():
-            job_of[handle].record_failure(f"Slurm job {handle.job_id} ended. See {handle.paths.stderr}.")
+            job_of[handle].record_failure(
+                f"Slurm job {handle.job_id} ended. See {handle.paths.stderr}."
+            )
         announce(job_of[handle])
 
 

@@ -54,11 +54,17 @@ def grid(experiment: Experiment, panels: int) -> tuple[Figure, list[Axes]]:
 
 def learning_curves(experiment: Experiment, curve: str) -> Figure:
     """Mean and standard error over seeds, at the steps that all of a method's seeds have."""
-    tasks = [t for t in experiment.tasks if any(r.task == t and r.curves.get(curve) for r in experiment.runs)]
+    tasks = [
+        t
+        for t in experiment.tasks
+        if any(r.task == t and r.curves.get(curve) for r in experiment.runs)
+    ]
     figure, axes = grid(experiment, len(tasks))
     for task, panel in zip(tasks, axes, strict=True):
         for method in experiment.methods:
-            seeds = [run.curves[curve] for run in experiment.cells[method, task] if run.curves.get(curve)]
+            seeds = [
+                run.curves[curve] for run in experiment.cells[method, task] if run.curves.get(curve)
+            ]
             steps = sorted(set.intersection(*map(set, seeds))) if seeds else []
             if not steps:
                 continue
@@ -67,7 +73,9 @@ def learning_curves(experiment: Experiment, curve: str) -> Figure:
             panel.plot(steps, mean, linewidth=1.3, marker="." if len(steps) < 8 else "", **style)
             if len(seeds) > 1:
                 error = returns.std(0, ddof=1) / math.sqrt(len(seeds))
-                panel.fill_between(steps, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0)
+                panel.fill_between(
+                    steps, mean - error, mean + error, color=style["color"], alpha=0.15, linewidth=0
+                )
         panel.set(title=task, xlabel="steps (agent decisions)", ylabel=f"return: {curve}")
         panel.set_xlim(0, experiment.steps * 1.02)
         if is_suite_task(task):
@@ -76,7 +84,9 @@ def learning_curves(experiment: Experiment, curve: str) -> Figure:
     return figure
 
 
-def aggregates(experiment: Experiment, protocol: Protocol, iqms: dict[str, statistics.Estimate]) -> Figure:
+def aggregates(
+    experiment: Experiment, protocol: Protocol, iqms: dict[str, statistics.Estimate]
+) -> Figure:
     figure, (left, right) = grid(experiment, 2)
     _, scores = experiment.comparable(protocol)
     everything = np.concatenate([task for tasks in scores.values() for task in tasks])

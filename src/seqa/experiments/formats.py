@@ -10,7 +10,8 @@ from seqa.experiments.tables import Table
 
 LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "\n": " ",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}",
+    "[": "{[}", "]": "{]}", "\n": " ",
     **{character: "\\" + character for character in "&%$#_{}"},
 }  # fmt: skip
 
@@ -27,7 +28,10 @@ def latex_text(text: str) -> str:
 def cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """The header and the rows, escaped, with the best cells in the `bold` template."""
     rows = [
-        [bold % escape(cell) if (r, c) in table.best else escape(cell) for c, cell in enumerate(row)]
+        [
+            bold % escape(cell) if (r, c) in table.best else escape(cell)
+            for c, cell in enumerate(row)
+        ]
         for r, row in enumerate(table.rows)
     ]
     return [list(map(escape, table.header)), *rows]
@@ -71,8 +75,21 @@ def scores_csv(experiments: list[Experiment]) -> str:
     for experiment in experiments:
         for run in experiment.runs:
             budget = [experiment.preset, experiment.steps, run.frames]
-            head = [run.method, run.task, run.seed, *budget, run.settings["overlays"] or "generated"]
+            head = [
+                run.method,
+                run.task,
+                run.seed,
+                *budget,
+                run.settings["overlays"] or "generated",
+            ]
             for protocol, score in run.scores.items():
-                row = [*head, *protocol, round(score, 2), round(run.seconds), run.hardware, run.name]
+                row = [
+                    *head,
+                    *protocol,
+                    round(score, 2),
+                    round(run.seconds),
+                    run.hardware,
+                    run.name,
+                ]
                 writer.writerow(map(spreadsheet_text, row))
     return text.getvalue()

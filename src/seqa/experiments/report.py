@@ -42,18 +42,25 @@ def build_section(experiment: Experiment, folder: Path) -> Section:
         write_atomically(folder / f"{stem}.png", section.figures[-1].png)
         write_atomically(folder / f"{stem}.pdf", figures.encode(figure, "pdf"))
 
-    for curve in dict.fromkeys(name for run in experiment.runs for name, points in run.curves.items() if points):
+    for curve in dict.fromkeys(
+        name for run in experiment.runs for name, points in run.curves.items() if points
+    ):
         keep(f"curves: {curve}", figures.learning_curves(experiment, curve))
     across_tasks = []
     for protocol in experiment.protocols:
         section.tables.append(tables.score_table(experiment, protocol))
         tasks, scores = experiment.comparable(protocol)
         if tasks and len(experiment.runs) > 1:
-            iqms = {method: statistics.bootstrap(statistics.iqm, runs) for method, runs in scores.items()}
+            iqms = {
+                method: statistics.bootstrap(statistics.iqm, runs)
+                for method, runs in scores.items()
+            }
             across_tasks.append(tables.aggregate_table(experiment, protocol, iqms))
             keep(f"aggregates: {protocol}", figures.aggregates(experiment, protocol, iqms))
     summaries = (tables.retention_table, tables.time_table, tables.settings_table)
-    section.tables += across_tasks + [table for make in summaries if (table := make(experiment)).rows]
+    section.tables += across_tasks + [
+        table for make in summaries if (table := make(experiment)).rows
+    ]
     for task in experiment.tasks:
         for method in experiment.methods:
             if shown := [run for run in experiment.cells[method, task] if run.still.is_file()]:
@@ -74,7 +81,9 @@ def write_report(root: Path, out: Path) -> None:
     titled = [(section.title, table) for section in sections for table in section.tables]
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     files = {
-        "index.html": jinja2.Template(template, autoescape=True).render(name=root.resolve().name, sections=sections),
+        "index.html": jinja2.Template(template, autoescape=True).render(
+            name=root.resolve().name, sections=sections
+        ),
         "scores.csv": formats.scores_csv(experiments),
         "tables.md": "\n".join(formats.markdown(*entry) for entry in titled),
         "tables.tex": "\n".join(formats.latex(*entry) for entry in titled),

@@ -18,7 +18,9 @@ from seqa.training.run import PLAN_FILE, STILL_FILE, RunFolder, find_runs
 
 EPISODES_CURVE = "training episodes"
 CURVE_POINTS = 50
-NOT_IDENTITY = {"seed", "task"} | {n for n, (_, rule) in Settings.schema().items() if rule.role != "training"}
+NOT_IDENTITY = {"seed", "task"} | {
+    n for n, (_, rule) in Settings.schema().items() if rule.role != "training"
+}
 
 
 class Protocol(NamedTuple):
@@ -61,7 +63,9 @@ class Experiment:
     def __post_init__(self) -> None:
         label_methods(self.runs)
         order = {name: index for index, name in enumerate(BUILT_IN)}
-        ranked = sorted(self.runs, key=lambda r: (order.get(r.settings["algo"], len(order)), r.method))
+        ranked = sorted(
+            self.runs, key=lambda r: (order.get(r.settings["algo"], len(order)), r.method)
+        )
         self.methods = list(dict.fromkeys(run.method for run in ranked))
         present = {run.task for run in self.runs}
         self.tasks = [t for t in PAPER_TASKS if t in present] + sorted(present - set(PAPER_TASKS))
@@ -113,7 +117,9 @@ def read_curves(folder: RunFolder, steps: int) -> dict[str, dict[int, float]]:
         if row["kind"] == "eval":
             curves[row["mode"]][row["step"]] = row["return"]
         elif "return" in row:
-            bins[-(-row["step"] * CURVE_POINTS // steps) * steps // CURVE_POINTS].append(row["return"])
+            bins[-(-row["step"] * CURVE_POINTS // steps) * steps // CURVE_POINTS].append(
+                row["return"]
+            )
     curves[EPISODES_CURVE] = {step: sum(returns) / len(returns) for step, returns in bins.items()}
     return curves
 
@@ -122,7 +128,9 @@ def read_run(folder: RunFolder, name: str) -> Run:
     config, status = folder.config(), folder.status()
     steps, task = config["steps"], config["task"]
     if not folder.is_finished(steps):
-        raise SeqaError(f"{status['state']} at step {status['step']:,} of {steps:,}. {status.get('error', '')}")
+        raise SeqaError(
+            f"{status['state']} at step {status['step']:,} of {steps:,}. {status.get('error', '')}"
+        )
     settings = {key: value for key, value in config.items() if key not in NOT_IDENTITY}
     if settings["action_repeat"] == default_action_repeat(task):
         settings["action_repeat"] = None
@@ -134,19 +142,33 @@ def read_run(folder: RunFolder, name: str) -> Run:
     }
     hardware = system["gpu"] or f"{system['cpu']}, {system['threads']} threads"
     frames, curves = steps * config["action_repeat"], read_curves(folder, steps)
-    return Run(name, task, config["seed"], settings, frames, status["seconds"], hardware, scores, curves, folder.path / STILL_FILE)
+    return Run(
+        name,
+        task,
+        config["seed"],
+        settings,
+        frames,
+        status["seconds"],
+        hardware,
+        scores,
+        curves,
+        folder.path / STILL_FILE,
+    )
 
 
 def read_results(root: Path) -> tuple[list[Experiment], list[tuple[str, str]]]:
     """The experiments, and each run that is not in them with the reason."""
     budgets: dict[tuple[str, int], list[Run]] = defaultdict(list)
-    left_out, first_of = [], {}
+    left_out = []
+    first_of: dict[str, str] = {}
     folders = {folder.path.relative_to(root).as_posix(): folder for folder in find_runs(root)}
     for name, folder in folders.items():
         try:
             run = read_run(folder, name)
         except (SeqaError, KeyError) as error:
-            left_out.append((name, str(error) if isinstance(error, SeqaError) else f"lacks {error}"))
+            left_out.append(
+                (name, str(error) if isinstance(error, SeqaError) else f"lacks {error}")
+            )
             continue
         identity = json.dumps([run.task, run.seed, run.settings], sort_keys=True)
         if first_of.setdefault(identity, name) != name:

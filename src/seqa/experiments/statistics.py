@@ -47,6 +47,8 @@ def improvement(ours: Scores, theirs: Scores) -> np.ndarray:
 def bootstrap(statistic: Callable[..., np.ndarray], *methods: Scores) -> Estimate:
     """A 95% percentile interval, resampling runs within each task."""
     rng = np.random.default_rng(0)
-    resampled = [[rng.choice(task, (RESAMPLES, len(task))) for task in scores] for scores in methods]
+    resampled = [
+        [rng.choice(task, (RESAMPLES, len(task))) for task in scores] for scores in methods
+    ]
     low, high = np.percentile(statistic(*resampled), [2.5, 97.5])
     return Estimate(float(statistic(*methods)), float(low), float(high))

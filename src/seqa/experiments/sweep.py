@@ -27,12 +27,14 @@ MOST_RUNS = 20_000
 
 
 def plan(grid: Mapping[str, Sequence[Any]], out: Path) -> list[Job]:
-    """Every combination, in DIR/TASK/ALGO[,setting=value]/SEED. Each method takes the settings it has."""
+    """Every combination of the settings that each method has, in DIR/TASK/ALGO[,k=v]/SEED."""
     jobs: dict[Path, Job] = {}
     for algo in grid.get("algo", [Settings.algo]):
         schema = algorithms.find(algo)[1].Settings.schema()
         axes = {name: values for name, values in grid.items() if name in schema} | {"algo": [algo]}
-        swept = sorted(n for n, values in axes.items() if len(values) > 1 and n not in ("task", "seed"))
+        swept = sorted(
+            n for n, values in axes.items() if len(values) > 1 and n not in ("task", "seed")
+        )
         for values in itertools.product(*axes.values()):
             _, s = resolve(dict(zip(axes, values, strict=True)))
             label = ",".join([s.algo, *(f"{name}={getattr(s, name)}" for name in swept)])
@@ -77,7 +79,9 @@ def run(jobs: list[Job], out: Path, placement: backends.Placement) -> None:
     names = [job.folder.relative_to(out.absolute()).as_posix() for job in jobs]
     write_json(out / PLAN_FILE, {"runs": sorted({*planned, *names})})
     if pending:
-        log.warning("%d of %d runs to do. Each writes log.txt in its folder.", len(pending), len(jobs))
+        log.warning(
+            "%d of %d runs to do. Each writes log.txt in its folder.", len(pending), len(jobs)
+        )
         backends.BACKENDS[placement.backend](pending, placement, out)
 
 
@@ -89,10 +93,15 @@ def disk_need(jobs: list[Job], at_once: int) -> int:
 
 def describe_needs(jobs: list[Job], placement: backends.Placement) -> str:
     local = placement.backend == "local"
-    at_once = backends.local_width(jobs, placement) if local else min(placement.jobs or len(jobs), len(jobs))
+    at_once = (
+        backends.local_width(jobs, placement)
+        if local
+        else min(placement.jobs or len(jobs), len(jobs))
+    )
     memory = max(map(backends.memory_need, jobs))
     return (
-        f"Memory: up to {gigabytes(memory)} a run, {gigabytes(memory * at_once)} for {at_once} at once.\n"
+        f"Memory: up to {gigabytes(memory)} a run, "
+        f"{gigabytes(memory * at_once)} for {at_once} at once.\n"
         f"Disk: up to {gigabytes(disk_need(jobs, at_once))} of replay in checkpoints "
         f"(dropped as runs finish, without {flag('keep_replay')})."
     )
@@ -102,9 +111,15 @@ def status_table(jobs: list[Job], out: Path) -> str:
     rows = [("run", "state", "steps", "")]
     for job in sorted(jobs, key=lambda job: job.folder):
         status = RunFolder(job.folder).status()
-        state = "stopped" if status["state"] == "finished" and not job.is_finished() else status["state"]
+        state = (
+            "stopped"
+            if status["state"] == "finished" and not job.is_finished()
+            else status["state"]
+        )
         steps = f"{status['step']:,}/{job.settings['steps']:,}"
-        rows.append((str(job.folder.relative_to(out.absolute())), state, steps, status.get("error", "")))
+        rows.append(
+            (str(job.folder.relative_to(out.absolute())), state, steps, status.get("error", ""))
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     counts = collections.Counter(row[1] for row in rows[1:])

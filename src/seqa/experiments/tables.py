@@ -33,7 +33,12 @@ def score_table(experiment: Experiment, protocol: Protocol) -> Table:
     shared, by_method = experiment.comparable(protocol)
     methods = list(by_method)
     note = f"Mean ± standard error over seeds {experiment.seeds}; n marks a cell with fewer."
-    table = Table(str(protocol), ["task", *methods, "margin"], [], f"{note} Margin: the best over the runner-up.")
+    table = Table(
+        str(protocol),
+        ["task", *methods, "margin"],
+        [],
+        f"{note} Margin: the best over the runner-up.",
+    )
 
     def add_row(name: str, cells: list[str], means: dict[int, float]) -> None:
         first, *others = sorted(means, key=lambda column: -means[column])
@@ -47,11 +52,17 @@ def score_table(experiment: Experiment, protocol: Protocol) -> Table:
     for task in experiment.tasks:
         scores = [experiment.scores(method, task, protocol) for method in methods]
         if means := {column: fmean(values) for column, values in enumerate(scores) if values}:
-            add_row(task, [mean_and_error(values, len(experiment.seeds)) for values in scores], means)
+            add_row(
+                task, [mean_and_error(values, len(experiment.seeds)) for values in scores], means
+            )
     add_published(table, protocol.mode, {run.settings["algo"] for run in experiment.runs})
     if len(shared) > 1:
         overall = [fmean(task.mean() for task in scores) for scores in by_method.values()]
-        add_row(f"mean of {len(shared)} tasks", [f"{mean:.0f}" for mean in overall], dict(enumerate(overall)))
+        add_row(
+            f"mean of {len(shared)} tasks",
+            [f"{mean:.0f}" for mean in overall],
+            dict(enumerate(overall)),
+        )
         table.rows[-1] += [""] * (len(table.header) - len(table.rows[-1]))
     return table
 
@@ -80,8 +91,11 @@ def aggregate_table(experiment: Experiment, protocol: Protocol, iqms: dict[str, 
         chance = statistics.bootstrap(statistics.improvement, scores[leader], scores[method])
         odds = "" if method == leader else "{:.2f} [{:.2f}, {:.2f}]".format(*chance)
         rows.append([method, "{:.0f} [{:.0f}, {:.0f}]".format(*iqm), odds])
-    note = f"Over {', '.join(tasks)}, with 95% stratified bootstrap intervals, which are too narrow with few seeds."
-    return Table(f"{protocol}: across tasks", ["method", "IQM", f"P({leader} is better)"], rows, note)
+    note = f"Over {', '.join(tasks)}, with 95% stratified bootstrap intervals,"
+    note += " which are too narrow with few seeds."
+    return Table(
+        f"{protocol}: across tasks", ["method", "IQM", f"P({leader} is better)"], rows, note
+    )
 
 
 def retention_table(experiment: Experiment) -> Table:
@@ -93,7 +107,9 @@ def retention_table(experiment: Experiment) -> Table:
         for task in experiment.tasks:
             pairs = []
             for run in experiment.cells[method, task]:
-                plain = [p for p in run.scores if p.mode == "train" and p.rendering == protocol.rendering]
+                plain = [
+                    p for p in run.scores if p.mode == "train" and p.rendering == protocol.rendering
+                ]
                 if plain and protocol in run.scores:
                     pairs.append((run.scores[protocol], run.scores[max(plain)]))
             if (trained := sum(pair[1] for pair in pairs)) > 0:
@@ -102,7 +118,12 @@ def retention_table(experiment: Experiment) -> Table:
 
     rows = [[m, *(share(m, protocol) for protocol in protocols)] for m in experiment.methods]
     note = "Return in the mode over return in train, averaged over the tasks that a method has."
-    return Table("Share of the training return kept", ["method", *map(str, protocols)], rows if protocols else [], note)
+    return Table(
+        "Share of the training return kept",
+        ["method", *map(str, protocols)],
+        rows if protocols else [],
+        note,
+    )
 
 
 def time_table(experiment: Experiment) -> Table:
@@ -112,7 +133,9 @@ def time_table(experiment: Experiment) -> Table:
         for hardware in sorted({run.hardware for run in runs}):
             seconds = [run.seconds for run in runs if run.hardware == hardware]
             speed = experiment.steps / max(fmean(seconds), 1e-9)
-            rows.append([method, hardware, str(len(seconds)), duration(fmean(seconds)), f"{speed:.1f}"])
+            rows.append(
+                [method, hardware, str(len(seconds)), duration(fmean(seconds)), f"{speed:.1f}"]
+            )
     header = ["method", "hardware", "runs", "time a run", "steps/s"]
     return Table("Wall-clock time", header, rows, "Evaluation during training is included.")
 
@@ -122,7 +145,8 @@ def settings_table(experiment: Experiment) -> Table:
     names = [
         name
         for name in dict.fromkeys(name for values in settings.values() for name in values)
-        if name == "overlays" or (name != "algo" and len({repr(v[name]) for v in settings.values() if name in v}) > 1)
+        if name == "overlays"
+        or (name != "algo" and len({repr(v[name]) for v in settings.values() if name in v}) > 1)
     ]
 
     def shown(method: str, name: str) -> str:

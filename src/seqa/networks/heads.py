@@ -19,7 +19,9 @@ class Projection(nn.Module):
         self.norm = nn.LayerNorm(outputs)
 
     def forward(self, maps: Tensor, state: Tensor) -> Tensor:
-        features: Tensor = self.norm(self.linear(flatten_maps(maps)).to(self.norm.weight.dtype)).tanh()
+        features: Tensor = self.norm(
+            self.linear(flatten_maps(maps)).to(self.norm.weight.dtype)
+        ).tanh()
         if not state.shape[1]:
             return features
         # A signed logarithm, so that a state in millimetres does not drown the image.

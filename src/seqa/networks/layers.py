@@ -39,7 +39,7 @@ class ConvStack(nn.Sequential):
         super().__init__(*layers[:-1])
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(accelerate.conv_input(input))  # type: ignore[no-any-return]
+        return super().forward(accelerate.conv_input(input))
 
 
 class UpsampledConv(nn.Conv2d):

@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from seqa.augment import by_frame
 
 
-def guided_gradient(network: nn.Module, value: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+def guided_gradient(
+    network: nn.Module, value: Callable[[Tensor], Tensor], images: Tensor
+) -> Tensor:
     """The gradient of `value`, when each ReLU of `network` passes back only what is positive."""
 
     def guide(_module: nn.Module, _inputs: object, output: Tensor) -> None:
-        output.register_hook(torch.relu)  # type: ignore[no-untyped-call]
+        output.register_hook(torch.relu)
 
     relus = [module for module in network.modules() if isinstance(module, nn.ReLU)]
     hooks = [relu.register_forward_hook(guide) for relu in relus]

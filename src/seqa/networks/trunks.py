@@ -6,8 +6,10 @@ from seqa.config import Settings
 from seqa.networks.layers import ConvStack
 
 
-def plain_trunk(settings: Settings) -> ConvStack:
-    channels = [3 * settings.frame_stack] + [settings.conv_channels] * settings.conv_layers
+def plain_trunk(settings: Settings, frame_channels: int = 3) -> ConvStack:
+    channels = [frame_channels * settings.frame_stack] + [
+        settings.conv_channels
+    ] * settings.conv_layers
     return ConvStack(channels, settings.strides, settings.conv_init)
 
 
@@ -26,4 +28,4 @@ class PerFrameTrunk(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         maps = self.relu(self.single(images.reshape(-1, 3, *images.shape[2:])))
         maps = maps.unflatten(0, (-1, self.frames)).permute(0, 3, 4, 1, 2).flatten(3)
-        return self.joint(maps.permute(0, 3, 1, 2))  # type: ignore[no-any-return]
+        return self.joint(maps.permute(0, 3, 1, 2))

@@ -39,12 +39,16 @@ class Checkpoints:
     def save(self, tensors: dict[str, Tensor], header: dict[str, Any], replay: Replay) -> None:
         pieces = []
         for name, (ring, held) in replay.rings().items():
-            kept = [piece for piece in self.pieces if piece.ring == name and piece.stop > held.start]
+            kept = [
+                piece for piece in self.pieces if piece.ring == name and piece.stop > held.start
+            ]
             rows_a_piece = max(1, PIECE_BYTES // ring[0].nbytes)
             for start in range(kept[-1].stop if kept else held.start, held.stop, rows_a_piece):
                 stop = min(start + rows_a_piece, held.stop)
                 rows = ring.index_select(0, slots(ring, start, stop))
-                kept.append(Piece(name, start, stop, self.write(f"{name}-{start}", {"rows": rows}, {})))
+                kept.append(
+                    Piece(name, start, stop, self.write(f"{name}-{start}", {"rows": rows}, {}))
+                )
             pieces += kept
         header = header | {"replay": replay.cursor(), "pieces": pieces}
         state = self.write(f"state-{self.serial + 1:08d}", tensors, header)
@@ -73,7 +77,8 @@ class Checkpoints:
             return tensors, header
         if states:
             raise SeqaError(
-                f"Every checkpoint in {self.folder} is damaged. Restore it, or delete it to start again."
+                f"Every checkpoint in {self.folder} is damaged. "
+                "Restore it, or delete it to start again."
             )
         return None
 

@@ -64,7 +64,9 @@ class Collector:
         """Return to the unfinished episode, after a restart or any other use of the environment."""
         if self.running and not (self.restorable and self.play_again()):
             self.running = False
-            log.warning("This environment cannot be restored, so training resumes from a new episode.")
+            log.warning(
+                "This environment cannot be restored, so training resumes from a new episode."
+            )
 
     def play_again(self) -> bool:
         """Repeating the actions restores what lives in the model as well as the bodies' state."""

@@ -50,7 +50,9 @@ class Evaluator:
         while self.workers:
             self.workers.pop().close()
 
-    def score(self, policy: Policy, mode: Mode, episodes: int, rendering: Rendering) -> dict[str, Any]:
+    def score(
+        self, policy: Policy, mode: Mode, episodes: int, rendering: Rendering
+    ) -> dict[str, Any]:
         """The returns in one mode, with all that makes them comparable to others."""
         mode.verify(episodes)
         recipe = Recipe.of(policy.settings, mode, rendering)
@@ -63,7 +65,9 @@ class Evaluator:
             "rendering": rendering if is_suite_task(recipe.task) else "exact",
         }
 
-    def play(self, policy: Policy, source: Recipe | Env, episodes: int, seed: int | None = None) -> list[float]:
+    def play(
+        self, policy: Policy, source: Recipe | Env, episodes: int, seed: int | None = None
+    ) -> list[float]:
         seed = policy.settings.seed + SEED_OFFSET if seed is None else seed
         with isolated_randomness(policy.device):
             workers = self.hire(source, episodes)
@@ -89,9 +93,10 @@ class Evaluator:
                             "gymnasium.wrappers.TimeLimit, or set --eval-episodes 0."
                         )
                     else:
-                        seen[index] = game.view(outcome.observation)
-                for index, action in zip(seen, act(policy, list(seen.values())), strict=True):
-                    workers[index].send("step", action)
+                        seen[game.episode] = game.view(outcome.observation)
+                actions = act(policy, seen)
+                for index, game in playing.items():
+                    workers[index].send("step", actions[game.episode])
         return returns
 
     def hire(self, source: Recipe | Env, episodes: int) -> list[LocalWorker | ProcessWorker]:
@@ -109,12 +114,20 @@ class Evaluator:
         return self.workers
 
 
-def act(policy: Policy, observations: list[Observation]) -> list[Any]:
-    """Batches are padded to one width, since kernels round differently for different shapes."""
+def act(policy: Policy, observations: dict[int, Observation]) -> dict[int, Any]:
+    """Actions by episode number.
+
+    Kernels round differently by shape and by row, so an episode always takes the same row of a
+    batch of the same width, whichever others are being played.
+    """
     width = 32 if policy.device.type == "cuda" else 2
-    actions: list[Any] = []
-    for start in range(0, len(observations), width):
-        rows = observations[start : start + width]
-        padded = rows + rows[:1] * (width - len(rows))
-        actions.extend(policy.act(Observation(*map(torch.stack, zip(*padded, strict=True))))[: len(rows)])
+    waiting, actions = dict(observations), {}
+    while waiting:
+        seated = {episode % width: episode for episode in waiting}
+        padding = next(iter(waiting))
+        rows = [waiting[seated.get(row, padding)] for row in range(width)]
+        batch = policy.act(Observation(*map(torch.stack, zip(*rows, strict=True))))
+        for row, episode in seated.items():
+            actions[episode] = batch[row]
+            del waiting[episode]
     return actions

@@ -38,7 +38,10 @@ def panels(policy: Policy, observation: Observation, side: int) -> media.Pixels:
 def play(
     policy: Policy, mode: Mode, rendering: Rendering, episode: int
 ) -> Generator[Observation, None, None]:
-    with isolated_randomness(policy.device), Recipe.of(policy.settings, mode, rendering).make() as env:
+    with (
+        isolated_randomness(policy.device),
+        Recipe.of(policy.settings, mode, rendering).make() as env,
+    ):
         view = EpisodeView(policy.interface)
         raw, ended = start_episode(env, policy.settings.seed + SEED_OFFSET, episode), False
         while not ended:
@@ -48,9 +51,13 @@ def play(
             ended = terminated or truncated
 
 
-def film(policy: Policy, mode: Mode, rendering: Rendering, out: Path, episode: int, steps: int) -> None:
+def film(
+    policy: Policy, mode: Mode, rendering: Rendering, out: Path, episode: int, steps: int
+) -> None:
     with contextlib.closing(play(policy, mode, rendering, episode)) as observations:
-        frames = (panels(policy, seen, PANEL_PIXELS) for seen in itertools.islice(observations, steps))
+        frames = (
+            panels(policy, seen, PANEL_PIXELS) for seen in itertools.islice(observations, steps)
+        )
         media.write_video(out, frames, rate=25)
 
 

@@ -15,12 +15,12 @@ from seqa.envs import gl
 from seqa.envs.adapter import Env, Recipe, adapt
 from seqa.envs.control import ControlEnv
 from seqa.envs.modes import Mode
+from seqa.envs.tasks import OWN_ENV_PREFIX
 from seqa.errors import Interrupted, SeqaError, describe
 from seqa.files import write_atomically
 from seqa.interface import Interface
 from seqa.overlays import OverlayBank
 from seqa.policy import FILE_NAME, Policy
-from seqa.envs.tasks import OWN_ENV_PREFIX
 from seqa.training import films, resources, trackers
 from seqa.training.checkpoints import Checkpoints
 from seqa.training.collector import Collector
@@ -43,7 +43,11 @@ class Position:
 
 class Trainer:
     def __init__(
-        self, kind: type[SAC], settings: SAC.Settings, env: Env | None = None, out: Path | None = None
+        self,
+        kind: type[SAC],
+        settings: SAC.Settings,
+        env: Env | None = None,
+        out: Path | None = None,
     ) -> None:
         """Without `env`, the settings name it. Without `out`, nothing is written."""
         self.settings = settings
@@ -59,7 +63,11 @@ class Trainer:
         for mode in self.modes:
             mode.verify(settings.eval_episodes)
         with accelerate.isolated_randomness(device), self.accelerator.active():
-            self.env = Recipe.of(settings, Mode("train")).make() if env is None else adapt(env, settings.action_repeat)
+            self.env = (
+                Recipe.of(settings, Mode("train")).make()
+                if env is None
+                else adapt(env, settings.action_repeat)
+            )
             interface = Interface.of(self.env, settings)
             torch.manual_seed(settings.seed)
             self.method = kind(settings, interface.action_size, interface.state_size)
@@ -79,7 +87,9 @@ class Trainer:
         self.started = self.last_save = time.monotonic()
         self.status_seen: dict[str, Any] | None = None
 
-    def train(self, steps: int, callback: trackers.Callback | None = None, progress: bool = True) -> None:
+    def train(
+        self, steps: int, callback: trackers.Callback | None = None, progress: bool = True
+    ) -> None:
         """Train until `steps` in all, from the folder's checkpoint if it has one."""
         self.settings.steps = steps
         with contextlib.ExitStack() as stack:
@@ -135,7 +145,9 @@ class Trainer:
         system["overlays"] = (settings.overlays or "generated") if self.bank else None
         folder.describe(settings, system)
         self.set_status("running")
-        self.callbacks += stack.enter_context(trackers.open_trackers(settings, folder.path, self.position.step))
+        self.callbacks += stack.enter_context(
+            trackers.open_trackers(settings, folder.path, self.position.step)
+        )
         return True
 
     def loop(self) -> None:
@@ -154,13 +166,18 @@ class Trainer:
                 learner.update(self.replay)  # on a GPU, this runs while the simulator steps
             self.collector.step(action)
             position.step = self.policy.step = position.step + 1
-            if not self.collector.running or position.step - position.logged_step >= MOST_STEPS_A_ROW:
+            if (
+                not self.collector.running
+                or position.step - position.logged_step >= MOST_STEPS_A_ROW
+            ):
                 self.log_training()
             self.pause()
         self.save("running")
         self.evaluate(settings.eval_episodes, final=True)
         if self.folder and self.modes:
-            write_atomically(self.folder.path / STILL_FILE, films.still(self.policy, self.modes[-1]))
+            write_atomically(
+                self.folder.path / STILL_FILE, films.still(self.policy, self.modes[-1])
+            )
         if settings.keep_replay:
             self.save("running")
         self.set_status("finished")
@@ -209,7 +226,10 @@ class Trainer:
         if self.position.evaluated_step == self.position.step:
             return
         with Evaluator(self.settings.eval_workers, self.honour_stop) as evaluator:
-            scores = [evaluator.score(self.policy, mode, episodes, self.settings.rendering) for mode in self.modes]
+            scores = [
+                evaluator.score(self.policy, mode, episodes, self.settings.rendering)
+                for mode in self.modes
+            ]
         self.position.evaluated_step = self.position.step
         for score in scores:
             self.log("eval", {"mode": score["mode"], "return": score["mean"], "episodes": episodes})
@@ -218,7 +238,9 @@ class Trainer:
 
     def set_status(self, state: str, error: str = "") -> None:
         if self.folder:
-            self.folder.set_status(state, self.saved_step, round(time.monotonic() - self.started, 2), error)
+            self.folder.set_status(
+                state, self.saved_step, round(time.monotonic() - self.started, 2), error
+            )
             self.status_seen = self.folder.status() | {"state": state}
 
     def save(self, state: str) -> None:
@@ -241,7 +263,7 @@ class Trainer:
                 self.set_status(state)
             except OSError as error:
                 raise SeqaError(
-                    f"Cannot save in {self.folder.path} ({describe(error)}). Earlier checkpoints are "
+                    f"Cannot save in {self.folder.path} ({describe(error)}). Earlier saves are "
                     "intact: make room, and the same command resumes."
                 ) from error
         self.last_save = time.monotonic()
@@ -254,11 +276,15 @@ class Trainer:
         tensors, header = loaded
         self.position = Position(**header["position"])
         if self.position.step > self.settings.steps:
-            raise SeqaError(f"{folder.path} is already at step {self.position.step}. Give more --steps.")
+            raise SeqaError(
+                f"{folder.path} is already at step {self.position.step}. Give more --steps."
+            )
         for name, tensor in self.learner.tensors().items():
             tensor.copy_(tensors[name])
         prefix = "random."
-        self.random_state = {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+        self.random_state = {
+            n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)
+        }
         self.saved_step = self.policy.step = self.position.step
         self.learner.updates = header["updates"]
         self.collector.seek(header["collector"])

@@ -30,7 +30,9 @@ class Display:
         console = Console(stderr=True)
         self.terminal = visible and console.is_terminal
         columns = (BarColumn(16), TextColumn("{task.description}", markup=False))
-        self.bar = Progress(*columns, console=console, disable=not self.terminal, refresh_per_second=2)
+        self.bar = Progress(
+            *columns, console=console, disable=not self.terminal, refresh_per_second=2
+        )
         self.task = self.bar.add_task("starting", total=settings.steps)
         self.last_return: float | None = None
         self.last_tick = time.monotonic()
@@ -80,7 +82,11 @@ class Display:
             left = pace * (s.steps - updates)
             parts += [f"{1 / pace:.1f} steps/s", f"{duration(left)} left"]
             if forecasting and left > DAY:
-                cure = "Use a GPU" if s.preset == "quick" else "--preset quick takes minutes on a laptop"
+                cure = (
+                    "Use a GPU"
+                    if s.preset == "quick"
+                    else "--preset quick takes minutes on a laptop"
+                )
                 log.warning("At this speed the run will take %s. %s.", duration(left), cure)
             self.forecast_made = True
         if self.terminal:

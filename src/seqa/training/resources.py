@@ -32,7 +32,9 @@ def host_memory() -> int:
     if (groups := Path("/proc/self/cgroup")).exists():
         group = Path("/sys/fs/cgroup", groups.read_text().strip().rpartition(":")[2].lstrip("/"))
         files = [folder / "memory.max" for folder in (group, *group.parents)]
-        limits += [int(text) for f in files if f.exists() and (text := f.read_text().strip()).isdigit()]
+        limits += [
+            int(text) for f in files if f.exists() and (text := f.read_text().strip()).isdigit()
+        ]
     return min(limits)
 
 
@@ -74,8 +76,8 @@ def free_disk(folder: Path) -> int:
 def check_disk(folder: Path, need: int) -> None:
     if need > (free := free_disk(folder)):
         raise SeqaError(
-            f"Checkpoints need {gigabytes(need)} of disk in {folder}, and {gigabytes(free)} is free. "
-            f"{CURE}, or give another --out."
+            f"Checkpoints need {gigabytes(need)} of disk in {folder}, and {gigabytes(free)} is "
+            f"free. {CURE}, or give another --out."
         )
 
 

@@ -33,7 +33,9 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         config = read_json(self.config_file)
-        check_format(config.pop("format", None) if "algo" in config else None, FORMAT, self.config_file)
+        check_format(
+            config.pop("format", None) if "algo" in config else None, FORMAT, self.config_file
+        )
         return config
 
     def status(self) -> dict[str, Any]:
@@ -67,7 +69,9 @@ class RunFolder:
         try:
             lock.acquire(timeout=1)  # long enough to outlast another process's `is_live`
         except filelock.Timeout as error:
-            raise SeqaError(f"{self.path} holds a live run. Stop it, or give another --out.") from error
+            raise SeqaError(
+                f"{self.path} holds a live run. Stop it, or give another --out."
+            ) from error
         try:
             for leftover in self.path.glob(f"**/.*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
@@ -82,19 +86,26 @@ class RunFolder:
                 raise SeqaError(f"{self.path} is a file. Give a folder as --out.")
             for name in ("policy.safetensors", "metrics.jsonl", "checkpoints"):
                 if (self.path / name).exists():
-                    raise SeqaError(f"{self.path} holds {name} but no config.json. Give another --out.")
+                    raise SeqaError(
+                        f"{self.path} holds {name} but no config.json. Give another --out."
+                    )
             return
         stored, wanted = self.config(), settings.to_dict()
         if stored["algo"] == settings.algo:  # a setting added since then has its default
-            stored = type(settings).parse({k: v for k, v in stored.items() if k in wanted}).to_dict()
+            stored = (
+                type(settings).parse({k: v for k, v in stored.items() if k in wanted}).to_dict()
+            )
         differences = [
             f"{flag(name)} is {stored[name]} there and {wanted[name]} here"
             for name, (_, rule) in settings.schema().items()
-            if rule.role != "machine" and name != "steps" and stored.get(name, wanted[name]) != wanted[name]
+            if rule.role != "machine"
+            and name != "steps"
+            and stored.get(name, wanted[name]) != wanted[name]
         ]
         if differences:
             raise SeqaError(
-                f"{self.path} holds a different run: {'; '.join(differences[:4])}. Give another --out."
+                f"{self.path} holds a different run: {'; '.join(differences[:4])}. "
+                "Give another --out."
             )
         if compare_steps:
             self.check_steps(settings.steps)
@@ -106,10 +117,14 @@ class RunFolder:
                 f"{self.path} is already at step {status['step']}, past --steps {steps}. "
                 "Give more steps, or another --out."
             )
-        if steps > status["step"] and status["state"] == "finished" and not self.checkpoints.exists():
+        if (
+            steps > status["step"]
+            and status["state"] == "finished"
+            and not self.checkpoints.exists()
+        ):
             raise SeqaError(
-                f"{self.path} finished at step {status['step']} and dropped its replay. To extend a "
-                "run, train it with --keep-replay; now give another --out."
+                f"{self.path} finished at step {status['step']} and dropped its replay. To extend "
+                "a run, train it with --keep-replay; now give another --out."
             )
 
     def describe(self, settings: Settings, system: dict[str, Any]) -> None:
@@ -144,7 +159,9 @@ class RunFolder:
 
     def save_score(self, score: dict[str, Any]) -> None:
         """One file for each protocol, so that a quick look never replaces a full evaluation."""
-        protocol = json.dumps([score["step"], len(score["returns"]), score["test_data"], score["rendering"]])
+        protocol = json.dumps(
+            [score["step"], len(score["returns"]), score["test_data"], score["rendering"]]
+        )
         digest = hashlib.sha1(protocol.encode()).hexdigest()[:8]
         write_json(self.path / "scores" / f"{score['mode']}-{digest}.json", score)
 

@@ -46,13 +46,17 @@ class Request:
         if self.backgrounds:
             names.append("custom")
         task = policy.settings.task
-        modes = [Mode.resolve(name, task, self.clips, self.backgrounds, self.keying) for name in names]
+        modes = [
+            Mode.resolve(name, task, self.clips, self.backgrounds, self.keying) for name in names
+        ]
         if self.clips and not any(mode.clips for mode in modes):
             raise SeqaError("--clips picks videos, and these modes have none. Add video_hard.")
         return list(dict.fromkeys(modes))
 
 
-def score_all(path: Path, request: Request, workers: int | None) -> Iterator[tuple[Path, dict[str, Any]]]:
+def score_all(
+    path: Path, request: Request, workers: int | None
+) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Each policy's scores by mode. A run keeps its own, for the report."""
     if not path.exists():
         raise SeqaError(f"{path} does not exist. Name a run, a folder of runs or a policy file.")
@@ -62,7 +66,9 @@ def score_all(path: Path, request: Request, workers: int | None) -> Iterator[tup
         log.warning("Skipping %s, which has no policy yet.", untrained)
         paths.remove(untrained)
     if not paths:
-        raise SeqaError(f"{path} holds no trained run. Name the --out of `seqa train` or `seqa sweep`.")
+        raise SeqaError(
+            f"{path} holds no trained run. Name the --out of `seqa train` or `seqa sweep`."
+        )
     verified: set[Mode] = set()
     for run in paths:  # every fault that can be seen now is reported before any episode
         for mode in set(request.modes_for(request.open(run))) - verified:
@@ -73,7 +79,9 @@ def score_all(path: Path, request: Request, workers: int | None) -> Iterator[tup
             policy, folder = request.open(run), RunFolder(run)
             scores = {}
             for mode in request.modes_for(policy):
-                scores[mode.name] = evaluator.score(policy, mode, request.episodes, request.rendering)
+                scores[mode.name] = evaluator.score(
+                    policy, mode, request.episodes, request.rendering
+                )
                 if folder.exists() and folder.config()["task"] == policy.settings.task:
                     try:
                         folder.save_score(scores[mode.name])

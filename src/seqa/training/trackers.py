@@ -32,7 +32,9 @@ def open_trackers(settings: Settings, folder: Path, step: int) -> Iterator[list[
     with contextlib.ExitStack() as stack:
         if settings.tensorboard:
             board = importlib.import_module("torch.utils.tensorboard")
-            writer = stack.enter_context(board.SummaryWriter(folder / "tensorboard", purge_step=step + 1))
+            writer = stack.enter_context(
+                board.SummaryWriter(folder / "tensorboard", purge_step=step + 1)
+            )
             callbacks.append(
                 lambda row: [writer.add_scalar(k, v, row["step"]) for k, v in scalars(row).items()]
             )

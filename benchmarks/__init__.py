@@ -1,0 +1,1 @@
+"""Timings against a textbook learner. Run `python -m benchmarks --help`."""

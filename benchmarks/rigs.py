@@ -1,0 +1,119 @@
+"""The two learners, set up on the same made-up transitions."""
+
+import itertools
+import multiprocessing
+import time
+
+import numpy as np
+import torch
+
+from benchmarks.textbook import HostReplay, Textbook
+from seqa.accelerate import Accelerator, choose_device
+from seqa.algorithms.sac import Learner
+from seqa.replay import Observation, Replay
+from seqa.resolve import resolve
+
+ACTIONS = 6
+
+
+def random_bank(settings, device):
+    side = round(settings.image_size * 120 / 84)
+    return torch.randint(256, (256, 3, side, side), dtype=torch.uint8, device=device)
+
+
+def stacks(settings):
+    """An endless sliding stack of noise frames."""
+    size = settings.frame_size
+    frames = torch.randint(256, (3 * (499 + settings.frame_stack), size, size), dtype=torch.uint8)
+    frames[1500:] = frames[: len(frames) - 1500]
+    return (frames[3 * (i % 500) :][: 3 * settings.frame_stack] for i in itertools.count())
+
+
+def filled_replay(settings, device, stored):
+    s = settings
+    replay = Replay(
+        stored, frame_size=s.frame_size, frame_stack=s.frame_stack, state_size=0,
+        action_size=ACTIONS, n_step=s.n_step, discount=s.discount, device=device,
+    )  # fmt: skip
+    observations = (Observation(pixels, torch.empty(0)) for pixels in stacks(s))
+    replay.start(next(observations))
+    for observation in itertools.islice(observations, stored):
+        replay.add(torch.rand(ACTIONS) * 2 - 1, 1.0, observation, False, False)
+    return replay
+
+
+def tuned_learner(values, stored=1000):
+    kind, settings = resolve(values)
+    accelerator = Accelerator(settings)
+    torch.manual_seed(0)
+    learner = Learner(kind(settings, ACTIONS), accelerator)
+    learner.method.bank = random_bank(settings, accelerator.device)
+    learner.updates = settings.random_steps  # past the first burst
+    return learner, filled_replay(settings, accelerator.device, stored)
+
+
+def tuned_update(values, stored=1000):
+    learner, replay = tuned_learner(values, stored)
+
+    def update():
+        with learner.accelerator.active():
+            learner.update(replay)
+
+    return update
+
+
+def baseline_learner(values):
+    _, settings = resolve(values)
+    device = choose_device(settings.device)
+    learner, replay = Textbook(settings, ACTIONS, random_bank(settings, device)), HostReplay(device)
+    turns = itertools.cycle([False, True])
+
+    def update():
+        second = lambda: replay.sample(settings.aux_batches * settings.batch_size)  # noqa: E731
+        learner.update(replay.sample(settings.batch_size), next(turns), second)
+
+    return learner, replay, update
+
+
+def baseline_update(values):
+    learner, replay, update = baseline_learner(values)
+    for obs, next_obs in itertools.islice(itertools.pairwise(stacks(learner.s)), 1000):
+        replay.add(obs.numpy(), np.random.uniform(-1, 1, ACTIONS), 1.0, next_obs.numpy())
+    return update
+
+
+def milliseconds(function, repeats):
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        function()
+    wait()
+    return (time.perf_counter() - start) / repeats * 1000
+
+
+def serve(connection, make, arguments):
+    function = make(*arguments)
+    while repeats := connection.recv():
+        connection.send(milliseconds(function, repeats))
+
+
+def interleaved(makers, rounds, repeats):
+    """Median milliseconds a call. Each contender has its own process, so that the package's
+    allocator settings cannot reach the baseline, and they take turns."""
+    context = multiprocessing.get_context("spawn")
+    links, times = [], [[] for _ in makers]
+    for make, *arguments in makers:
+        ours, theirs = context.Pipe()
+        process = context.Process(target=serve, args=(theirs, make, arguments), daemon=True)
+        process.start()
+        theirs.close()
+        links.append((ours, process))
+    for _ in range(1 + rounds):
+        for (link, _), record in zip(links, times, strict=True):
+            link.send(repeats)
+            record.append(link.recv())
+    for link, process in links:
+        link.send(0)
+        process.join()
+    return [float(np.median(record[1:])) for record in times]  # the first round warms up

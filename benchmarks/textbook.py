@@ -1,0 +1,233 @@
+"""A learner written as the published ones are, for timing and as the tests' transcription.
+
+It is eager, NCHW and at PyTorch's defaults, with a separate trunk pass for each network call. It
+takes only settings from the package. It draws random numbers in the package's order, so that in
+float64 it checks a whole update.
+"""
+
+import copy
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from benchmarks import textbook_augment as aug
+from benchmarks.textbook_networks import Critic, Decoder, Projection, convolutions, mlp, soda_mlp
+
+SEQA_FAMILY = ("seqa", "sac+noise", "sac+mask", "sac+consistency")
+
+
+class HostReplay:
+    """Stacks in host memory, gathered in Python and sent to the device for every update."""
+
+    def __init__(self, device):
+        self.device, self.transitions = device, []
+
+    def add(self, obs, action, reward, next_obs):
+        self.transitions.append((obs, action, reward, next_obs))
+
+    def sample(self, size):
+        rows = [self.transitions[i] for i in np.random.randint(len(self.transitions), size=size)]
+        columns = zip(*rows, strict=True)
+        return [torch.as_tensor(np.array(column)).to(self.device).float() for column in columns]
+
+
+def soft_update(follower, leader, rate):
+    for slow, fast in zip(follower.parameters(), leader.parameters(), strict=True):
+        slow.data.copy_(rate * fast.data + (1 - rate) * slow.data)
+
+
+class GuidedReLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.relu()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.relu() * (ctx.saved_tensors[0] > 0)
+
+
+class Textbook(nn.Module):
+    def __init__(self, s, actions, bank, dtype=torch.float32):
+        super().__init__()
+        self.s, self.actions, self.bank = s, actions, bank
+        self.critic = Critic(s, actions)
+        self.actor_projection = Projection(s)
+        self.actor = mlp(s.feature_size, s.hidden_size, 2 * actions)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
+        width, with_critic, with_task = s.decoder_channels, [], []
+        if s.algo in SEQA_FAMILY and s.mask:
+            self.decoder = Decoder(s, actions, [width // 2, width, width, 1])
+            with_critic = [self.decoder]
+        elif s.algo == "madi":
+            self.masker = convolutions([3, width // 2, width // 2, 1], [1, 1, 1], padding=1)
+            with_critic = [self.masker]
+        elif s.algo == "sgqn":
+            self.decoder = Decoder(s, actions, [width // 2, 2 * width, width, 3 * s.frame_stack])
+            with_task = [self.critic.trunk, self.critic.projection, self.decoder]
+        elif s.algo == "soda":
+            self.projector = soda_mlp(s.conv_channels * s.trunk_size**2, s.feature_size)
+            self.predictor = soda_mlp(s.feature_size, s.feature_size)
+            self.slow_trunk = copy.deepcopy(self.critic.trunk)
+            self.slow_projector = copy.deepcopy(self.projector)
+            with_task = [self.critic.trunk, self.projector, self.predictor]
+        self.target = copy.deepcopy(self.critic)
+        self.to(bank.device, dtype)
+
+        def adam(modules, lr, **options):
+            return torch.optim.Adam(nn.ModuleList(modules).parameters(), lr, **options)
+
+        self.optimisers = {
+            "critic": adam(
+                [self.critic, *with_critic], s.critic_lr, weight_decay=s.critic_weight_decay
+            ),
+            "actor": adam([self.actor_projection, self.actor], s.actor_lr),
+            "alpha": torch.optim.Adam([self.log_alpha], s.alpha_lr, betas=(0.5, 0.999)),
+        }
+        if with_task:
+            self.optimisers["auxiliary"] = adam(with_task, s.aux_lr)
+        self.losses = {}
+
+    def descend(self, name, loss):
+        self.optimisers[name].zero_grad()
+        loss.backward()
+        self.optimisers[name].step()
+        self.losses[name] = loss.item()
+
+    def jitter(self, pixels):
+        if self.s.jitter == "shift":
+            pixels = aug.shift(pixels, self.s.shift_pad)
+        elif self.s.jitter == "crop":
+            pixels = aug.crop(pixels, self.s.image_size)
+        return pixels / 255
+
+    def see(self, images):
+        if self.s.algo != "madi":
+            return images
+        frames = torch.cat(images.split(3, 1))
+        return torch.cat((frames * self.masker(frames).sigmoid()).split(len(images)), 1)
+
+    def policy(self, images):
+        features = self.actor_projection(self.critic.trunk(images).detach())
+        mean, log_std = self.actor(features).chunk(2, 1)
+        std = (-10 + 6 * (log_std.tanh() + 1)).exp()
+        raw = mean + std * torch.randn(mean.shape, device=mean.device)
+        gaussian = torch.distributions.Normal(mean, std, validate_args=False).log_prob(raw)
+        return raw.tanh(), (gaussian + 2 * raw.cosh().log()).sum(1)
+
+    @torch.no_grad()
+    def act(self, pixels):
+        margin = (pixels.shape[-1] - self.s.image_size) // 2
+        images = torch.as_tensor(pixels).to(self.bank.device)[None] / 255
+        return self.policy(self.see(F.pad(images, [-margin] * 4)))[0][0].cpu().numpy()
+
+    def saliency(self, images, action):
+        relus = [module for module in self.critic.modules() if isinstance(module, nn.ReLU)]
+        for relu in relus:
+            relu.forward = GuidedReLU.apply
+        images = images.clone().requires_grad_()
+        (gradient,) = torch.autograd.grad(self.critic(images, action)[0].sum(), images)
+        for relu in relus:
+            del relu.forward
+        masks = []
+        for frame in gradient.split(3, 1):
+            strength = frame.abs().amax(1, keepdim=True)
+            cut = torch.quantile(strength.flatten(1), self.s.quantile or 0.95, 1)
+            masks.append((strength >= cut[:, None, None, None]).expand(-1, 3, -1, -1))
+        return torch.cat(masks, 1)
+
+    def seqa_loss(self, obs, action, y):
+        """Eq. 9."""
+        s, batch, device = self.s, len(obs), obs.device
+        views = []
+        for _ in range(s.augmentations):
+            noisy = obs
+            if s.noise:
+                noise = (2 * torch.rand(obs.shape, device=device) - 1) * s.obs_noise
+                noisy = obs + noise * (torch.rand(batch, 1, 1, 1, device=device) < s.obs_noise_prob)
+            view = aug.overlay(noisy, self.bank) if s.consistency else noisy
+            if s.mask:
+                mask = self.decoder(
+                    self.critic.projection(self.critic.trunk(view)), action
+                ).sigmoid()
+                view = (noisy if s.masked_image == "plain" else view) * mask
+            views.append(view)
+        views += [obs] * (s.augmentations if s.plain_view else 0)
+        epsilon = torch.zeros(len(views), batch, device=device)
+        if s.noise:
+            chosen = torch.rand_like(epsilon) < s.reward_noise_prob
+            epsilon = s.reward_noise * torch.randn_like(epsilon) * chosen
+        errors = [
+            F.mse_loss(q + noise, y)
+            for view, noise in zip(views, epsilon, strict=True)
+            for q in self.critic(view, action)
+        ]
+        return sum(errors) / len(views)
+
+    def update(self, batch, full, second_batch=None, discount=None):
+        """One update; a `full` one includes the actor, the target and the auxiliary task."""
+        s = self.s
+        obs, action, reward, next_obs = batch
+        obs, next_obs = self.jitter(obs), self.jitter(next_obs)
+        with torch.no_grad():
+            next_obs = self.see(next_obs)
+            next_action, log_prob = self.policy(next_obs)
+            value = torch.min(*self.target(next_obs, next_action)) - self.log_alpha.exp() * log_prob
+            y = reward + (s.discount if discount is None else discount) * value
+
+        views = [obs]
+        if s.algo in ("svea", "madi", "simgrl", "sada"):
+            strong = {"simgrl": aug.moving_overlay, "sada": aug.sada_mixture}.get(
+                s.algo, aug.overlay
+            )
+            views.append(strong(obs, self.bank))
+        if s.algo in SEQA_FAMILY:
+            loss = self.seqa_loss(obs, action, y)
+        else:
+            values = self.critic(self.see(torch.cat(views)), action.repeat(len(views), 1))
+            loss = sum(F.mse_loss(q, y.repeat(len(views))) for q in values)
+        if s.algo == "sgqn":
+            mask = self.saliency(obs, action)
+            fill = obs.min() + (obs.max() - obs.min()) * torch.rand((), device=obs.device)
+            masked = self.critic(torch.where(mask, obs, fill), action)
+            loss = loss + 0.5 * sum(map(F.mse_loss, values, masked))
+        self.descend("critic", loss)
+        if full:
+            self.update_actor(views if s.algo == "sada" else [obs])
+            soft_update(self.target.trunk, self.critic.trunk, s.encoder_tau)
+            soft_update(self.target.projection, self.critic.projection, s.encoder_tau)
+            soft_update(self.target.q1, self.critic.q1, s.critic_tau)
+            soft_update(self.target.q2, self.critic.q2, s.critic_tau)
+            if s.algo == "sgqn":
+                self.update_sgqn(obs, action)
+            elif s.algo == "soda":
+                self.update_soda(second_batch()[0])
+
+    def update_actor(self, views):
+        with torch.no_grad():
+            views = [self.see(view) for view in views]
+        action, log_prob = self.policy(torch.cat(views))
+        value = torch.min(*self.critic(views[0].repeat(len(views), 1, 1, 1), action, detach=True))
+        alpha = self.log_alpha.exp()
+        self.descend("actor", (alpha.detach() * log_prob - value).mean())
+        self.descend("alpha", (alpha * (-log_prob + self.actions).detach()).mean())
+
+    def update_sgqn(self, obs, action):
+        mask = self.saliency(obs, action)
+        features = self.critic.projection(self.critic.trunk(aug.overlay(obs, self.bank)))
+        loss = F.binary_cross_entropy_with_logits(
+            self.decoder(features, action), mask.to(obs.dtype)
+        )
+        self.descend("auxiliary", loss)
+
+    def update_soda(self, pixels):
+        maps = self.critic.trunk(aug.overlay(self.jitter(pixels), self.bank))
+        guess = self.predictor(self.projector(maps.flatten(1)))
+        with torch.no_grad():
+            truth = self.slow_projector(self.slow_trunk(self.jitter(pixels)).flatten(1))
+        self.descend("auxiliary", F.mse_loss(F.normalize(guess), F.normalize(truth)))
+        soft_update(self.slow_trunk, self.critic.trunk, self.s.aux_tau)
+        soft_update(self.slow_projector, self.projector, self.s.aux_tau)

@@ -1,0 +1,103 @@
+"""The published networks, written plainly: NCHW, two separate Q heads, upsampling as it is said."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def mlp(inputs, hidden, outputs):
+    return nn.Sequential(
+        nn.Linear(inputs, hidden), nn.ReLU(),
+        nn.Linear(hidden, hidden), nn.ReLU(),
+        nn.Linear(hidden, outputs),
+    )  # fmt: skip
+
+
+def convolutions(channels, strides, padding=0):
+    layers = []
+    for index in range(len(channels) - 1):
+        layers += [nn.Conv2d(*channels[index : index + 2], 3, strides[index], padding), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+class PerFrameTrunk(nn.Module):
+    def __init__(self, s):
+        super().__init__()
+        first, half = min(s.frame_layers, s.conv_layers - 1), s.conv_channels // 2
+        self.single = convolutions([3] + [half] * first, s.strides)
+        self.relu = nn.ReLU()
+        rest = [s.conv_channels] * (s.conv_layers - first)
+        self.joint = convolutions([s.frame_stack * half, *rest], s.strides[first:])
+
+    def forward(self, x):
+        return self.joint(self.relu(torch.cat([self.single(frame) for frame in x.split(3, 1)], 1)))
+
+
+class Attention(nn.Module):
+    """Eqs. 3 to 6 of the SEQA paper."""
+
+    def __init__(self, channels, skip):
+        super().__init__()
+        self.skip = skip
+        self.channel = nn.Sequential(
+            nn.Linear(channels, channels // 4), nn.ReLU(), nn.Linear(channels // 4, channels)
+        )
+        self.spatial = nn.Conv2d(2, 1, 7, padding=3)
+        self.query, self.key, self.value = (nn.Linear(channels, channels) for _ in range(3))
+
+    def forward(self, x):
+        m_c = torch.sigmoid(self.channel(x.amax((2, 3))) + self.channel(x.mean((2, 3))))
+        m_c = m_c[:, :, None, None]
+        m_s = torch.sigmoid(self.spatial(torch.stack([(m_c * x).amax(1), (m_c * x).mean(1)], 1)))
+        tokens = (m_s * m_c * x).flatten(2).transpose(1, 2)
+        scores = self.query(tokens) @ self.key(tokens).transpose(1, 2) / x.shape[1] ** 0.5
+        m_f = (scores.softmax(-1) @ self.value(tokens)).transpose(1, 2).reshape(x.shape)
+        return m_c * m_s * m_f + (x if self.skip else 0)
+
+
+class Projection(nn.Module):
+    def __init__(self, s):
+        super().__init__()
+        self.linear = nn.Linear(s.conv_channels * s.trunk_size**2, s.feature_size)
+        self.norm = nn.LayerNorm(s.feature_size)
+
+    def forward(self, maps):
+        return torch.tanh(self.norm(self.linear(maps.flatten(1))))
+
+
+class Critic(nn.Module):
+    def __init__(self, s, actions):
+        super().__init__()
+        if s.algo == "simgrl":
+            self.trunk = PerFrameTrunk(s)
+        else:
+            channels = [3 * s.frame_stack] + [s.conv_channels] * s.conv_layers
+            self.trunk = convolutions(channels, s.strides)
+        if getattr(s, "mask", False):
+            self.trunk = nn.Sequential(self.trunk, Attention(s.conv_channels, s.attention_skip))
+        self.projection = Projection(s)
+        self.q1, self.q2 = (mlp(s.feature_size + actions, s.hidden_size, 1) for _ in range(2))
+
+    def forward(self, x, action, detach=False):
+        maps = self.trunk(x)
+        both = torch.cat([self.projection(maps.detach() if detach else maps), action], 1)
+        return self.q1(both)[:, 0], self.q2(both)[:, 0]
+
+
+class Decoder(nn.Module):
+    def __init__(self, s, actions, channels):
+        super().__init__()
+        self.shape = (channels[0], s.image_size // 4, s.image_size // 4)
+        self.linear = nn.Linear(s.feature_size + actions, torch.Size(self.shape).numel())
+        self.convs = nn.ModuleList(nn.Conv2d(*channels[i : i + 2], 3, padding=1) for i in range(3))
+
+    def forward(self, features, action):
+        x = self.linear(torch.cat([features, action], 1)).view(-1, *self.shape)
+        x = F.interpolate(self.convs[0](F.relu(x)), scale_factor=2)
+        x = F.interpolate(self.convs[1](F.relu(x)), scale_factor=2)
+        return self.convs[2](F.relu(x))
+
+
+def soda_mlp(inputs, width):
+    norm = nn.BatchNorm1d(width, track_running_stats=False)
+    return nn.Sequential(nn.Linear(inputs, width), norm, nn.ReLU(), nn.Linear(width, width))

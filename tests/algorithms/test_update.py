@@ -1,0 +1,208 @@
+"""Whole updates against the float64 textbook: every loss, gradient and averaged copy."""
+
+import pytest
+import torch
+
+from benchmarks.textbook import Textbook
+from seqa.accelerate import Accelerator
+from seqa.algorithms import BUILT_IN
+from seqa.algorithms.sac import Due, Learner
+from seqa.networks.saliency import guided_gradient
+from seqa.replay import Batch
+from seqa.resolve import resolve
+from tests.support import TINY
+
+ACTIONS = 3
+SMALL = TINY | {"preset": "paper", "conv_layers": 3, "precision": "float32", "shift_pad": 2}
+EVERYTHING = Due(actor=True, target=True, auxiliary=True)
+
+
+def make_learner(**values):
+    kind, settings = resolve(SMALL | values)
+    torch.manual_seed(0)
+    method = kind(settings, ACTIONS)
+    for parameter in method.parameters():  # zero biases and taps would hide mistakes
+        parameter.data += 0.05 * torch.randn(parameter.shape)
+    method.bank = torch.randint(256, (5, 3, 23, 23), dtype=torch.uint8)
+    return Learner(method, Accelerator(settings))
+
+
+def make_batch(settings, size):
+    shape = (2, size, 9, settings.frame_size, settings.frame_size)
+    obs, next_obs = torch.randint(256, shape, dtype=torch.uint8)
+    none, discount = torch.empty(size, 0), 0.99 * (torch.arange(size) % 3 > 0)
+    return Batch(
+        obs, none, torch.rand(size, ACTIONS) * 2 - 1, torch.rand(size), discount, next_obs, none
+    )
+
+
+def in_textbook_form(tensors, settings):
+    """Twin heads come apart, and flattened maps go from height-width-channel order to NCHW."""
+    result = {}
+    for name, tensor in tensors.items():
+        if ".heads.layers." in name:
+            owner, _, _, index, kind = name.split(".")
+            for head, twin in zip(("q1", "q2"), tensor, strict=True):
+                result[f"{owner}.{head}.{int(index) // 3 * 2}.{kind}"] = (
+                    twin.T if kind == "weight" else twin[0]
+                )
+            continue
+        if name.endswith(("projection.linear.weight", "projector.0.weight")):
+            tensor = tensor.unflatten(1, (-1, settings.conv_channels)).mT.flatten(1)
+        elif name.startswith("decoder.linear"):
+            tensor = (
+                tensor.unflatten(0, (-1, settings.decoder_channels // 2))
+                .transpose(0, 1)
+                .flatten(0, 1)
+            )
+        result[name.replace("actor.layers", "actor")] = tensor
+    return {name: tensor.double() for name, tensor in result.items()}
+
+
+def record_gradients(module, optimisers):
+    """The gradients that each optimiser's step uses."""
+    names, seen = {p: name for name, p in module.named_parameters()}, {}
+    for role, optimiser in optimisers.items():
+
+        def record(optimiser, *_, role=role):
+            parameters = [p for group in optimiser.param_groups for p in group["params"]]
+            gradients = {names[p]: p.grad.clone() for p in parameters}
+            seen.setdefault(role.replace("alpha", "actor"), {}).update(gradients)
+
+        optimiser.register_step_pre_hook(record)
+    return seen
+
+
+CASES = [
+    *({"algo": name} for name in BUILT_IN if name != "seqa-plus"),
+    {"algo": "seqa", "augmentations": 3, "obs_noise": 0.2, "obs_noise_prob": 0.5},
+    {"algo": "seqa", "plain_view": True, "reward_noise": 1.0, "reward_noise_prob": 0.5},
+    {"algo": "seqa", "masked_image": "augmented", "attention_skip": True},
+]
+
+
+@pytest.mark.parametrize("values", CASES, ids=lambda values: ",".join(map(str, values.values())))
+def test_update_matches_the_float64_transcription(values):
+    learner = make_learner(**values)
+    method, s = learner.method, learner.settings
+    for (
+        optimiser
+    ) in learner.optimisers.values():  # Adam would blow rounding errors up to whole steps
+        for group in optimiser.param_groups:
+            group["eps"] = 1e-3
+    textbook = Textbook(s, ACTIONS, method.bank, torch.float64)
+    textbook.load_state_dict(in_textbook_form(method.state_dict(), s))
+    for optimiser in textbook.optimisers.values():
+        optimiser.param_groups[0]["eps"] = 1e-3
+    ours = record_gradients(method, learner.optimisers)
+    theirs = record_gradients(textbook, textbook.optimisers)
+
+    for seed, full in enumerate([True, False, True]):
+        batch, second = make_batch(s, 8), make_batch(s, 16)
+        torch.manual_seed(seed)
+        learner.learn(Due(full, full, full), *batch, *second)
+        torch.manual_seed(seed)
+        plain = [part.double() for part in (batch.obs, batch.action, batch.reward, batch.next_obs)]
+        textbook.update(
+            plain, full, lambda second=second: [second.obs.double()], batch.discount.double()
+        )
+
+        metrics = learner.read_metrics()
+        assert ours.keys() == theirs.keys()
+        for role in theirs if full else ["critic"]:
+            assert metrics[f"{role}_loss"] == pytest.approx(textbook.losses[role], rel=1e-4)
+            torch.testing.assert_close(
+                in_textbook_form(ours[role], s), theirs[role], rtol=2e-3, atol=2e-5
+            )
+        weights = in_textbook_form(method.state_dict(), s)
+        torch.testing.assert_close(weights, dict(textbook.state_dict()), rtol=0, atol=1e-5)
+
+
+CRITIC = {"critic.trunk", "critic.projection", "critic.heads"}
+
+
+@pytest.mark.parametrize(
+    ("algo", "by_critic", "by_task"),
+    [
+        ("sac", set(), None),
+        ("seqa", {"decoder"}, None),
+        ("madi", {"masker"}, None),
+        ("sgqn", set(), {"critic.trunk", "critic.projection", "decoder"}),
+        ("soda", set(), {"critic.trunk", "projector", "predictor"}),
+        ("seqa-plus", set(), {"masker"}),
+    ],
+)
+def test_which_loss_moves_which_parameters(algo, by_critic, by_task):
+    learner = make_learner(algo=algo, critic_weight_decay=0)
+    moved, descend = {}, learner.descend
+
+    def watched(role, *losses):
+        before = {name: p.clone() for name, p in learner.method.named_parameters()}
+        descend(role, *losses)
+        changed = [n for n, p in learner.method.named_parameters() if not torch.equal(p, before[n])]
+        moved[role] = {
+            ".".join(n.split(".")[: 2 if n.startswith("critic") else 1]) for n in changed
+        }
+
+    learner.descend = watched
+    learner.learn(EVERYTHING, *make_batch(learner.settings, 8), *make_batch(learner.settings, 16))
+    assert moved["critic"] == CRITIC | by_critic
+    assert moved["actor"] == {"actor", "actor_projection", "log_alpha"}
+    assert moved.get("auxiliary") == by_task
+
+
+def test_schedule_is_a_full_burst_then_one_update_a_step():
+    learner = make_learner(algo="sgqn", random_steps=4, aux_every=3)
+    record = []
+    for step in range(11):
+        for _ in range(learner.updates_owed(step)):
+            record.append((step, *learner.due()))
+            learner.updates += 1
+    later = [(step, step % 2 == 0, step % 2 == 0, step in (7, 10)) for step in range(5, 11)]
+    assert record == [(4, True, True, True)] * 4 + later
+
+
+@pytest.mark.parametrize("algo", ["sgqn", "simgrl"])
+@pytest.mark.filterwarnings("ignore:Setting backward hooks")
+def test_saliency_agrees_with_captum(algo):
+    from captum.attr import GuidedBackprop
+
+    learner = make_learner(algo=algo)
+    method, s = learner.method, learner.settings
+    if algo == "simgrl":  # Captum needs each ReLU module to be called once
+        s = type(s)(**s.to_dict() | {"frame_stack": 1})
+        method = type(method)(s, ACTIONS)
+    reference = Textbook(s, ACTIONS, learner.method.bank)
+    reference.load_state_dict(in_textbook_form(method.state_dict(), s))
+    images, action = torch.rand(4, 3 * s.frame_stack, 16, 16), torch.rand(4, ACTIONS)
+
+    class FirstValue(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.critic = reference.critic
+
+        def forward(self, inputs):
+            return self.critic(inputs, action)[0]
+
+    expected = GuidedBackprop(FirstValue()).attribute(images.clone().requires_grad_())
+    actual = guided_gradient(
+        method.critic, lambda x: method.critic(x, torch.empty(4, 0), action)[0], images
+    )
+    assert expected.abs().max() > 1e-3
+    torch.testing.assert_close(actual, expected, atol=1e-6, rtol=1e-4)
+
+
+def test_paper_preset_holds_the_published_values():
+    _, s = resolve({})
+    expected = {
+        "algo": "seqa", "steps": 500_000, "replay_capacity": 500_000, "batch_size": 128,
+        "image_size": 84, "frame_stack": 3, "conv_layers": 11, "conv_channels": 32,
+        "feature_size": 100, "hidden_size": 1024, "discount": 0.99, "n_step": 1, "critic_lr": 1e-3,
+        "actor_lr": 1e-3, "alpha_lr": 1e-4, "initial_alpha": 0.1, "encoder_tau": 0.05,
+        "critic_tau": 0.01, "actor_every": 2, "target_every": 2, "random_steps": 1000,
+        "obs_noise": 0.001, "obs_noise_prob": 1.0, "reward_noise": 0.001, "reward_noise_prob": 0.05,
+        "jitter": "shift", "shift_pad": 4, "eval_episodes": 30, "rendering": "exact",
+        "critic_norm": False, "attention_tied": False, "attention_skip": False, "plain_view": False,
+    }  # fmt: skip
+    assert {name: getattr(s, name) for name in expected} == expected
+    assert s.trunk_size == 21

@@ -1,0 +1,100 @@
+"""A tiny task that can be solved only from pixels, and settings small enough for tests."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from seqa.config import flag
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(
+    not (SHARED / "dmcgb").is_dir(), reason="needs the benchmark's files"
+)
+SPOT = "gym:tests.support:Spot-v0"
+TINY = {
+    "preset": "quick",
+    "image_size": 16,
+    "conv_layers": 2,
+    "conv_channels": 8,
+    "strided_layers": 1,
+    "feature_size": 16,
+    "hidden_size": 32,
+    "decoder_channels": 4,
+    "batch_size": 8,
+    "random_steps": 10,
+    "replay_capacity": 1000,
+    "shift_pad": 1,
+    "eval_every": 0,
+    "eval_episodes": 1,
+    "threads": 1,
+    "eval_workers": 1,
+    "device": "cpu",
+}
+
+
+class Spot(gymnasium.Env):
+    """A bright bar stands on the left or the right, and the action should point at it.
+
+    No blind policy can expect more than 0 a step; a seeing one gets 1.
+    """
+
+    def __init__(self, length=5, reward_scale=1.0, numbered=False):
+        self.observation_space = spaces.Box(0, 255, (20, 24, 3), np.uint8)
+        self.action_space = spaces.Box(0.0, 4.0, (1,), np.float32)
+        self.length, self.reward_scale = length, reward_scale
+        self.metadata = {"render_modes": [], "numbered_episodes": numbered}
+
+    def observe(self):
+        self.side = self.np_random.choice([-1, 1])
+        image = self.np_random.integers(30, size=(20, 24, 3), dtype=np.uint8)
+        image[4:16, 9 + 6 * self.side :][:, :6] = (250, 200, 120)
+        return image
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed + 1000 * options["episode"] if options else seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = self.reward_scale * self.side * (float(action[0]) - 2) / 2
+        self.time += 1
+        return self.observe(), reward, False, self.time == self.length, {}
+
+
+gymnasium.register("Spot-v0", Spot, kwargs={"numbered": True})
+gymnasium.register("Broken-v0", Spot, kwargs={"reward_scale": float("nan")})
+
+
+def flags(**settings):
+    words = []
+    for name, value in (TINY | settings).items():
+        words += [flag(name), *map(str, value if isinstance(value, list) else [value])]
+    return words
+
+
+def launch(*words, **options):
+    command = [sys.executable, "-m", "seqa", *map(str, words)]
+    variables = os.environ | {"PYTHONPATH": str(ROOT)} | options.pop("env", {})
+    variables = {name: value for name, value in variables.items() if value is not None}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=variables, **pipes | options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+
+
+def timeless(rows):
+    return [{name: value for name, value in row.items() if name != "seconds"} for row in rows]

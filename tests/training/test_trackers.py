@@ -1,0 +1,39 @@
+import pytest
+
+from seqa.resolve import resolve
+from seqa.training import progress
+from seqa.training.run import RunFolder
+from tests.support import SPOT, flags, launch
+
+
+def test_tensorboard_and_wandb_get_the_rows(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    words = flags(algo="sac", task=SPOT, steps=20, tensorboard=True, wandb="tests", out=tmp_path)
+    folders = {f"WANDB_{name}_DIR": str(tmp_path / "home") for name in ("CACHE", "CONFIG", "DATA")}
+    process = launch("train", *words, env=folders)
+    _, err = process.communicate()
+    assert process.returncode == 0, err
+    rows = [row for row in RunFolder(tmp_path).metrics() if row["kind"] == "train"]
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train/return")
+    assert [(e.step, e.value) for e in events] == [
+        (r["step"], pytest.approx(r["return"])) for r in rows
+    ]
+    (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert repr(rows[-1]["return"]).encode()[:12] in record.read_bytes()
+
+
+def test_a_run_of_days_says_so_at_once_in_plain_lines(monkeypatch, caplog, capsys):
+    clock = iter(range(1000))
+    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
+    display = progress.Display(resolve({})[1], visible=True)
+    for update in range(1, 11):
+        display.tick(1000, update)
+    monkeypatch.undo()
+    assert caplog.messages == [
+        "At this speed the run will take 5.8 days. --preset quick takes minutes on a laptop."
+    ]
+    assert (
+        capsys.readouterr().err.splitlines()[-1]
+        == "step 1,000/500,000  4,000 frames  1.0 steps/s  5.8 days left"
+    )
