@@ -25,7 +25,8 @@ test: .venv/.developer gl
 	$(PYTHON) -m venv .venv
 	@if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then \
 		$(BIN)/pip install -q --no-deps --no-index '$(CPU_TORCH)' 2>/dev/null || \
-		$(BIN)/pip install -q --no-deps --index-url $(CPU_INDEX) '$(CPU_TORCH)'; \
+		$(BIN)/pip install -q --no-deps --index-url $(CPU_INDEX) '$(CPU_TORCH)' || \
+		echo 'The CPU build of torch is out of reach, so the default build is taken.'; \
 	fi
 	touch $@
 

@@ -83,7 +83,7 @@ def with_actions(space):
     [
         (with_actions(spaces.Discrete(2)), "Box action_space"),
         (with_actions(spaces.Box(-np.inf, np.inf, (1,))), "finite low and high"),
-        (transformed(None, box(3, 20, 3)), "--image-layout"),
+        (transformed(None, box(9, 20, 3)), "--image-layout"),
         (transformed(None, box(20, 24, 4)), "--image-layout"),
         (transformed(None, box(20, 24, 3, low=-np.inf, high=np.inf, dtype=float)), "--image-range"),
         (transformed(None, spaces.Dict(a=box(9, 9), b=box(9, 9))), "--image-key"),

@@ -58,7 +58,11 @@ class Agent:
         Steps that the run folder already holds count, so the same script resumes.
         """
         more = coerce("steps", self.settings.steps if steps is None else steps, int, Rule(low=1))
-        self._trainer.train(self._steps_asked + more, callback, progress)
+        try:
+            self._trainer.train(self._steps_asked + more, callback, progress)
+        except BaseException:
+            self._steps_asked = max(self._steps_asked, self._trainer.position.step)
+            raise
         self._steps_asked += more
         return self
 
@@ -68,6 +72,7 @@ class Agent:
         """`{"mean": ..., "returns": [...]}`, by default on the training environment."""
         episodes = coerce("episodes", episodes, int, Rule(low=1))
         env = self._trainer.env if env is None else adapt(env, self.settings.action_repeat)
+        self.policy.interface.require_same_actions(env)
         with Evaluator() as evaluator:
             return summarise(evaluator.play(self.policy, env, episodes, seed))
 

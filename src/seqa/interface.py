@@ -12,6 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from seqa.config import Settings
+from seqa.envs.images import is_image
 from seqa.errors import SeqaError, unknown
 from seqa.replay import Observation
 
@@ -156,6 +157,13 @@ class Interface:
                 return self.layout[::-1].replace("wh", "hw")
         return self.layout
 
+    def require_same_actions(self, env: gymnasium.Env[Any, Any]) -> None:
+        if env.action_space.shape != (shape := np.shape(self.action_low)):
+            raise SeqaError(
+                f"This policy gives actions of shape {shape}, and that environment takes "
+                f"{env.action_space}. Choose one with the same body."
+            )
+
     def scale_action(self, action: Tensor) -> Tensor:
         """From the actor's [-1, 1] to the environment's bounds and shape."""
         low, high = torch.tensor(self.action_low), torch.tensor(self.action_high)
@@ -213,7 +221,7 @@ def split_space(
     assert isinstance(space, spaces.Dict)
     images, vectors = {}, {}
     for name, part in space.items():
-        if isinstance(part, spaces.Box) and len(part.shape) >= 2:
+        if isinstance(part, spaces.Box) and is_image(part):
             images[name] = part
         elif isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiBinary):
             vectors[name] = int(np.prod(part.shape or ()))

@@ -99,9 +99,15 @@ class Replay:
         slots = torch.randint(self.first, self.end, (size,), device=self.frames.device)
         slots %= self.capacity
         stacks = self.stacks[slots].transpose(0, 1) % len(self.frames)
-        frames = self.frames.index_select(0, stacks.flatten())
-        obs, next_obs = frames.view(2, size, -1, *frames.shape[2:])
-        state, action, reward, discount, next_state = self.values[slots].split(self.widths, 1)
+        return self.batch(self.frames.index_select(0, stacks.flatten()), self.values[slots])
+
+    def blank(self, size: int) -> Batch:
+        frames = self.frames.new_zeros(size * self.stacks[0].numel(), *self.frames.shape[1:])
+        return self.batch(frames, self.values.new_zeros(size, sum(self.widths)))
+
+    def batch(self, frames: Tensor, values: Tensor) -> Batch:
+        obs, next_obs = frames.view(2, len(values), -1, *frames.shape[2:])
+        state, action, reward, discount, next_state = values.split(self.widths, 1)
         return Batch(obs, state, action, reward[:, 0], discount[:, 0], next_obs, next_state)
 
     def observe(self, observation: Observation) -> None:

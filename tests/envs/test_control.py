@@ -126,6 +126,34 @@ def test_vector_environments(kind):
     envs.close()
 
 
+def test_forked_workers_render_unless_their_parent_has():
+    script = """
+import gymnasium, seqa
+def forked():
+    return gymnasium.make_vec("seqa/cartpole_balance-v0", 2, "async", {"context": "fork"}, size=8)
+envs = forked()
+print(envs.reset()[0].shape)
+envs.close()
+seqa.make("cartpole_balance", size=8).reset()
+forked().reset()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
+    )
+    assert done.stdout == "(2, 9, 8, 8)\n"
+    assert "does not survive a fork" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", tasks.TASKS)
+def test_every_task_steps_behind_a_changed_background(task):
+    with seqa.make(task, "synthetic", size=32, rendering="fast", seed=0) as env:
+        env.reset()
+        assert env.scene.controls.shape == env.action_space.shape
+        assert env.step(env.action_space.sample())[0].std() > 5
+        env.scene.paint_body((1, 0, 0))
+
+
 def test_stable_baselines_trains_on_it():
     from stable_baselines3 import SAC
 

@@ -77,6 +77,8 @@ def holder_of(run):
 
 
 def first_saved_run(root):
+    root.mkdir(exist_ok=True)
+
     def saved():
         return [run for run in find_runs(root) if run.status()["step"] > 0]
 
@@ -84,15 +86,22 @@ def first_saved_run(root):
     return saved()[0]
 
 
-def test_ray_resumes_a_killed_worker_on_a_two_node_cluster(tmp_path, cli, monkeypatch):
+@pytest.fixture
+def loopback_ray(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps every node on loopback
+    # That process asks cloud metadata addresses where it runs, even with usage statistics off.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+
+
+def test_ray_resumes_a_killed_worker_on_a_two_node_cluster(tmp_path, cli, loopback_ray):
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80_000_000}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     words = ["--task", SPOT, "--algo", "drq", *flags(steps=800, checkpoint_seconds=0.3)]
-    try:
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(cluster.shutdown)
         cluster.add_node(**node)
         sweep = launch(
             "sweep",
@@ -107,11 +116,10 @@ def test_ray_resumes_a_killed_worker_on_a_two_node_cluster(tmp_path, cli, monkey
             "--out",
             tmp_path / "ray",
         )
+        cleanup.callback(sweep.kill)
         victim = first_saved_run(tmp_path / "ray")
         holder_of(victim).send_signal(signal.SIGKILL)
         out, err = sweep.communicate(timeout=240)
-    finally:
-        cluster.shutdown()
     assert "2 finished" in out, err
     assert "Resuming" in (victim.path / "log.txt").read_text()
     cli("train", *words, "--seed", victim.config()["seed"], "--out", tmp_path / "straight")

@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 import math
+import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
@@ -301,6 +302,17 @@ class Learner:
             self.steps[due] = self.accelerator.step(functools.partial(self.learn, due), state)
         self.steps[due](*inputs)
         self.updates += 1
+
+    def time_update(self, replay: Replay) -> float:
+        """Seconds for the cheapest kind of update, on a blank batch and leaving no trace."""
+        batch = [
+            tensor.to(self.accelerator.device) for tensor in replay.blank(self.settings.batch_size)
+        ]
+        with accelerate.rehearsal(list(self.tensors().values()), self.accelerator.device):
+            for _ in range(3):  # the first ones also choose kernels and touch fresh memory
+                start = time.perf_counter()
+                self.learn(Due(actor=False, target=False, auxiliary=False), *batch)
+            return time.perf_counter() - start
 
     def learn(self, due: Due, *inputs: Tensor) -> None:
         method, fields = self.method, len(Batch._fields)

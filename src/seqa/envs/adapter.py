@@ -10,18 +10,13 @@ from gymnasium import spaces
 from seqa.config import Rendering, Settings
 from seqa.envs import gl
 from seqa.envs.control import ControlEnv
+from seqa.envs.images import has_image
 from seqa.envs.modes import Mode
 from seqa.envs.tasks import OWN_ENV_PREFIX, is_suite_task
 from seqa.errors import SeqaError, describe
 from seqa.plugins import import_user_module
 
 Env = gymnasium.Env[Any, Any]
-
-
-def has_image(space: gymnasium.Space[Any]) -> bool:
-    if isinstance(space, spaces.Dict):
-        return any(map(has_image, space.values()))
-    return isinstance(space, spaces.Box) and len(space.shape) >= 2
 
 
 class RenderedPixels(gymnasium.ObservationWrapper[Any, Any, Any]):

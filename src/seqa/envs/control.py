@@ -1,5 +1,6 @@
 """A dm_control task, in one mode, as a Gymnasium environment."""
 
+import functools
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -61,15 +62,7 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         self.rendering: Rendering = checked("rendering", rendering)
         self.frames: deque[Pixels] = deque(maxlen=checked("frame_stack", frame_stack))
         self.colours = data.colour_table(mode.name) if mode.name in tasks.COLOR_MODES else []
-
-        self.scene = Scene(self.task, size, rendering)
-        green = dict.fromkeys(("rgb1", "rgb2", "markrgb"), scenery.GREEN)
-        if mode.keying:
-            self.scene.paint_texture("skybox", **green)
-        if mode.keying == "hard":
-            self.scene.paint_texture("grid", **green)
-        self.controls = self.scene.env.action_spec()
-        self.action_space = gymnasium.spaces.Box(-1, 1, self.controls.shape, np.float32)
+        self.action_space = gymnasium.spaces.Box(-1, 1, (tasks.action_size(self.task),), np.float32)
         self.observation_space = gymnasium.spaces.Box(
             0, 255, (3 * frame_stack, size, size), np.uint8
         )
@@ -78,6 +71,17 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         self.running = False
         self.background: Iterator[Pixels] | None = None
         self.rotation: np.ndarray | None = None
+
+    @functools.cached_property
+    def scene(self) -> Scene:
+        """Made at first use: a vector environment builds one of us before it forks."""
+        scene = Scene(self.task, self.size, self.rendering)
+        green = dict.fromkeys(("rgb1", "rgb2", "markrgb"), scenery.GREEN)
+        if self.mode.keying:
+            scene.paint_texture("skybox", **green)
+        if self.mode.keying == "hard":
+            scene.paint_texture("grid", **green)
+        return scene
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -89,8 +93,9 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         if episode < 1:
             raise SeqaError(f"Episodes are numbered from 1, not {episode}.")
         self.episode = episode
+        self.seed %= 2**32
         self.dress()
-        self.scene.env.task.random.seed([self.seed % 2**32, episode])
+        self.scene.env.task.random.seed([self.seed, episode])
         self.scene.env.reset()
         self.running = True
         self.frames.extend([self.draw()] * (self.frames.maxlen or 1))
@@ -98,7 +103,7 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
 
     def dress(self) -> None:
         """Choose this episode's colours, camera and background."""
-        seed = self.seed % 2**32
+        seed = self.seed
         if self.colours:
             entry = self.colours[np.random.RandomState(seed).randint(100, size=self.episode)[-1]]
             self.scene.paint_texture("grid", rgb1=entry["grid_rgb1"], rgb2=entry["grid_rgb2"])
@@ -123,7 +128,7 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
     def step(self, action: np.ndarray) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
         if not self.running:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
-        low, high = self.controls.minimum, self.controls.maximum
+        low, high = self.scene.controls.minimum, self.scene.controls.maximum
         control = low + (np.clip(action, -1, 1, dtype=np.float64) + 1) / 2 * (high - low)
         reward = 0.0
         for _ in range(self.action_repeat):
@@ -146,5 +151,6 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         return self.frames[-1].transpose(1, 2, 0).copy() if self.render_mode else None
 
     def close(self) -> None:
-        self.background = None
-        self.scene.close()
+        self.background, self.running = None, False
+        if scene := vars(self).pop("scene", None):
+            scene.close()

@@ -14,6 +14,7 @@ import urllib.request
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -101,10 +102,10 @@ def require(names: Sequence[str], repair: bool = False) -> None:
 def colour_table(mode: str) -> list[dict[str, np.ndarray]]:
     """The tables are pickles, so they are read after their checksum and with an allow-list."""
     import torch
-    from numpy._core.multiarray import _reconstruct  # type: ignore[attr-defined]
+    from numpy._core.multiarray import _reconstruct
 
     require([f"{mode}.pt"])
-    allowed = [
+    allowed: list[Any] = [
         (_reconstruct, "numpy.core.multiarray._reconstruct"),
         np.ndarray,
         np.dtype,

@@ -69,7 +69,17 @@ def choose(cuda_index: int = 0) -> bool:
     return True
 
 
+@functools.cache
+def rendering_process() -> int:
+    return os.getpid()
+
+
 def require() -> None:
+    if rendering_process() != os.getpid():
+        raise SeqaError(
+            "OpenGL does not survive a fork, and this process's parent has rendered. Start workers "
+            "by spawning: vector_kwargs={'context': 'spawn'} in gymnasium.make_vec."
+        )
     if not choose():
         raise SeqaError(f"No OpenGL library can render here. On Debian or Ubuntu: {INSTALL_LINE}")
 

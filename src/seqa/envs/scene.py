@@ -24,6 +24,7 @@ class Scene:
             self.domain, goal = TASKS[task]
             self.env = suite.load(self.domain, goal)
             self.physics = self.env.physics
+            self.controls = self.env.action_spec()
             visual = self.physics.model.vis
             # A buffer of the frame's own size spares clearing and resolving 640x480 pixels.
             visual.global_.offwidth = visual.global_.offheight = size

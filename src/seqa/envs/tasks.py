@@ -2,29 +2,30 @@
 
 from seqa.errors import SeqaError, unknown
 
+# Each domain's goals, and its number of actuators.
 SUITE = {
-    "acrobot": "swingup swingup_sparse",
-    "ball_in_cup": "catch",
-    "cartpole": "balance balance_sparse swingup swingup_sparse two_poles three_poles",
-    "cheetah": "run",
-    "dog": "stand walk trot run fetch",
-    "finger": "spin turn_easy turn_hard",
-    "fish": "upright swim",
-    "hopper": "stand hop",
-    "humanoid": "stand walk run run_pure_state",
-    "humanoid_CMU": "stand walk run",
-    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
-    "pendulum": "swingup",
-    "point_mass": "easy hard",
-    "quadruped": "walk run escape fetch",
-    "reacher": "easy hard",
-    "stacker": "stack_2 stack_4",
-    "swimmer": "swimmer6 swimmer15",
-    "walker": "stand walk run",
+    "acrobot": ("swingup swingup_sparse", 1),
+    "ball_in_cup": ("catch", 2),
+    "cartpole": ("balance balance_sparse swingup swingup_sparse two_poles three_poles", 1),
+    "cheetah": ("run", 6),
+    "dog": ("stand walk trot run fetch", 38),
+    "finger": ("spin turn_easy turn_hard", 2),
+    "fish": ("upright swim", 5),
+    "hopper": ("stand hop", 4),
+    "humanoid": ("stand walk run run_pure_state", 21),
+    "humanoid_CMU": ("stand walk run", 56),
+    "manipulator": ("bring_ball bring_peg insert_ball insert_peg", 5),
+    "pendulum": ("swingup", 1),
+    "point_mass": ("easy hard", 2),
+    "quadruped": ("walk run escape fetch", 12),
+    "reacher": ("easy hard", 2),
+    "stacker": ("stack_2 stack_4", 5),
+    "swimmer": ("swimmer6 swimmer15", 5),
+    "walker": ("stand walk run", 6),
 }
 TASKS = {
     f"{domain}_{goal}".lower(): (domain, goal)
-    for domain, goals in SUITE.items()
+    for domain, (goals, _) in SUITE.items()
     for goal in goals.split()
 }
 HEADLINE_TASKS = (
@@ -77,6 +78,10 @@ def canonical_mode(name: str, task: str) -> str:
     if "shift" in mode and TASKS[task][0] not in SHIFT_RANGES:
         raise SeqaError(f"Mode {mode} exists only for {', '.join(SHIFT_RANGES)}. Use rotate_hard.")
     return mode
+
+
+def action_size(task: str) -> int:
+    return 14 if task == "swimmer_swimmer15" else SUITE[TASKS[task][0]][1]
 
 
 def default_action_repeat(task: str) -> int:

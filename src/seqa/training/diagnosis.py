@@ -56,13 +56,13 @@ def findings() -> Iterator[Finding]:
 
 
 def renderer(has_gpu: bool) -> Iterator[Finding]:
+    env = ControlEnv("walker_walk", seed=0)
     try:
-        env = ControlEnv("walker_walk", seed=0)
+        env.reset()
     except SeqaError as error:
         yield Finding("fault", "renderer", str(error))
         return
     with env:
-        env.reset()
         start = time.perf_counter()
         for _ in range(20):
             env.draw()

@@ -31,6 +31,7 @@ from seqa.training.signals import StopRequest, stop_requests
 
 # An environment with long episodes still gets a row of losses this often.
 MOST_STEPS_A_ROW = 1000
+FORECAST_STEPS = 30_000  # fewer rarely take a day
 
 
 @dataclasses.dataclass
@@ -39,6 +40,7 @@ class Position:
     seconds: float = 0.0
     logged_step: int = 0
     evaluated_step: int = 0
+    scored_step: int = 0  # of the last final evaluation
 
 
 class Trainer:
@@ -106,6 +108,7 @@ class Trainer:
             accelerate.set_random_state(self.random_state, self.accelerator.device)
             self.stop = stack.enter_context(stop_requests())
             stack.enter_context(self.display)
+            self.forecast()
             self.started = time.monotonic() - self.position.seconds
             self.last_save = time.monotonic()
             try:
@@ -149,6 +152,12 @@ class Trainer:
             trackers.open_trackers(settings, folder.path, self.position.step)
         )
         return True
+
+    def forecast(self) -> None:
+        """On a CPU, learn at once whether the run will take days. A GPU must compile first."""
+        steps = self.settings.steps - self.position.step
+        if steps >= FORECAST_STEPS and not (self.accelerator.cuda or self.accelerator.compiling):
+            self.display.forecast(steps * self.learner.time_update(self.replay))
 
     def loop(self) -> None:
         settings, learner, position = self.settings, self.learner, self.position
@@ -223,14 +232,17 @@ class Trainer:
                 callback(dict(row))
 
     def evaluate(self, episodes: int, final: bool = False) -> None:
-        if self.position.evaluated_step == self.position.step:
+        position = self.position
+        if position.step == (position.scored_step if final else position.evaluated_step):
             return
         with Evaluator(self.settings.eval_workers, self.honour_stop) as evaluator:
             scores = [
                 evaluator.score(self.policy, mode, episodes, self.settings.rendering)
                 for mode in self.modes
             ]
-        self.position.evaluated_step = self.position.step
+        position.evaluated_step = position.step
+        if final:
+            position.scored_step = position.step
         for score in scores:
             self.log("eval", {"mode": score["mode"], "return": score["mean"], "episodes": episodes})
             if final and self.folder:

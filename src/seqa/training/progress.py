@@ -38,7 +38,7 @@ class Display:
         self.last_tick = time.monotonic()
         self.last_line = -float("inf")
         self.ticks: deque[float] = deque(maxlen=200)
-        self.forecast_made = False
+        self.timed = self.warned = False
 
     def __enter__(self) -> Self:
         if self.terminal:
@@ -62,6 +62,13 @@ class Display:
                 f"{row['return']:.1f} over {row['episodes']} episodes"
             )
 
+    def forecast(self, seconds: float) -> None:
+        if seconds > DAY and not self.warned:
+            self.warned = True
+            quick = self.settings.preset == "quick"
+            cure = "Use a GPU" if quick else "--preset quick takes minutes on a laptop"
+            log.warning("At this speed the run will take %s. %s.", duration(seconds), cure)
+
     def tick(self, step: int, updates: int) -> None:
         """Called after each update, and after each step that had none."""
         now, s = time.monotonic(), self.settings
@@ -69,7 +76,7 @@ class Display:
             self.ticks.append(now - self.last_tick)
         self.last_tick = now
         pause = 0.5 if self.terminal else PLAIN_LINE_SECONDS
-        forecasting = not self.forecast_made and len(self.ticks) >= 8
+        forecasting = not self.timed and len(self.ticks) >= 8
         if not forecasting and now - self.last_line < pause and step < s.steps:
             return
         self.last_line = now
@@ -81,14 +88,9 @@ class Display:
             pace = statistics.fmean(sorted(self.ticks)[:-3])
             left = pace * (s.steps - updates)
             parts += [f"{1 / pace:.1f} steps/s", f"{duration(left)} left"]
-            if forecasting and left > DAY:
-                cure = (
-                    "Use a GPU"
-                    if s.preset == "quick"
-                    else "--preset quick takes minutes on a laptop"
-                )
-                log.warning("At this speed the run will take %s. %s.", duration(left), cure)
-            self.forecast_made = True
+            if forecasting:
+                self.forecast(left)
+            self.timed = True
         if self.terminal:
             self.bar.update(self.task, completed=step, description="  ".join(parts))
         else:

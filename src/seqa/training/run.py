@@ -55,6 +55,8 @@ class RunFolder:
         return bool(status["state"] == "finished" and status["step"] == steps)
 
     def is_live(self) -> bool:
+        if not (self.path / LOCK).exists():
+            return False
         try:
             with filelock.FileLock(self.path / LOCK, timeout=0):
                 return False

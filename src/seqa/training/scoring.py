@@ -8,6 +8,7 @@ from typing import Any
 
 from seqa.config import Keying, Rendering
 from seqa.envs import tasks
+from seqa.envs.adapter import Recipe
 from seqa.envs.modes import Mode
 from seqa.errors import SeqaError, describe
 from seqa.plugins import refuse_untyped
@@ -37,6 +38,8 @@ class Request:
         settings = policy.settings
         if self.task:
             settings.task = tasks.canonical_task(self.task)
+            with Recipe.of(settings, Mode("train")).make() as env:
+                policy.interface.require_same_actions(env)
         else:
             refuse_untyped(path, task=settings.task)
         return policy

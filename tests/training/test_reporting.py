@@ -1,9 +1,11 @@
 import pytest
+import torch
 
+import seqa
 from seqa.resolve import resolve
-from seqa.training import progress
+from seqa.training import loop, progress
 from seqa.training.run import RunFolder
-from tests.support import SPOT, flags, launch
+from tests.support import SPOT, TINY, Spot, flags, launch
 
 
 def test_tensorboard_and_wandb_get_the_rows(tmp_path):
@@ -21,6 +23,19 @@ def test_tensorboard_and_wandb_get_the_rows(tmp_path):
     ]
     (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     assert repr(rows[-1]["return"]).encode()[:12] in record.read_bytes()
+
+
+def test_the_forecast_precedes_the_first_step_and_leaves_no_trace(monkeypatch, caplog):
+    def train():
+        return (
+            seqa.Agent("drq", Spot(), **TINY).learn(15, progress=False).policy.method.state_dict()
+        )
+
+    plain = train()
+    monkeypatch.setattr(loop, "FORECAST_STEPS", 1)
+    monkeypatch.setattr(progress, "DAY", 1e-9)
+    torch.testing.assert_close(train(), plain, rtol=0, atol=0)
+    assert len(caplog.messages) == 1 and "the run will take" in caplog.text
 
 
 def test_a_run_of_days_says_so_at_once_in_plain_lines(monkeypatch, caplog, capsys):
