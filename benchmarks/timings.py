@@ -4,7 +4,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import gymnasium
@@ -16,6 +15,8 @@ import seqa
 from benchmarks import rigs
 from seqa.envs import backgrounds
 from seqa.envs.modes import Mode
+from seqa.experiments.studies import STUDIES
+from seqa.experiments.sweep import plan
 from seqa.resolve import resolve
 from seqa.training.evaluation import Evaluator
 from seqa.training.loop import Trainer
@@ -62,9 +63,9 @@ def tuned_steps(values, steps):
     """Milliseconds a step in the real loop, once it has warmed up."""
     trainer = Trainer(*resolve(values | {"random_steps": 4, "eval_episodes": 0}))
     trainer.train(10, progress=False)
-    before = trainer.position.seconds
+    before = trainer.state.position.seconds
     trainer.train(10 + steps, progress=False)
-    return (trainer.position.seconds - before) / steps * 1000
+    return (trainer.state.position.seconds - before) / steps * 1000
 
 
 def train(values, rounds):
@@ -85,7 +86,7 @@ def custom(values, rounds):
 
 
 def untrained_policy(values):
-    return Trainer(*resolve(values | {"eval_episodes": 0, "replay_capacity": 100})).policy
+    return Trainer(*resolve(values | {"eval_episodes": 0, "replay_capacity": 100})).state.policy
 
 
 def act(values, rounds):
@@ -145,8 +146,8 @@ def checkpoint(values, rounds):
     """A save of 1,000 new transitions, beside a replay of 20,000 x rounds."""
     with tempfile.TemporaryDirectory() as out:
         trainer = Trainer(*resolve(values | {"eval_episodes": 0}), out=Path(out))
-        trainer.replay = store = rigs.filled_replay(
-            trainer.settings, trainer.accelerator.device, 20_000 * rounds
+        trainer.state.replay = store = rigs.filled_replay(
+            trainer.settings, trainer.state.accelerator.device, 20_000 * rounds
         )
         first = rigs.milliseconds(lambda: trainer.save("running"), 1)
         for _, pixels in zip(range(1000), rigs.stacks(trainer.settings), strict=False):
@@ -207,8 +208,6 @@ def report(values, rounds):
     """`seqa report` on 180 and on 1,800 made-up runs with a paper run's number of rows."""
     rng, times = np.random.default_rng(0), {}
     modes = ("train", "video_easy", "video_hard")
-    from seqa.experiments.studies import STUDIES
-    from seqa.experiments.sweep import plan
 
     for seeds in (5, 50):
         with tempfile.TemporaryDirectory() as out:
@@ -216,7 +215,7 @@ def report(values, rounds):
             for job in plan(STUDIES["table2"] | {"seed": range(seeds)}, Path(out)):
                 run = RunFolder(job.folder)
                 run.describe(resolve(job.settings)[1], {"gpu": "none"})
-                run.set_status("finished", 500_000, time.process_time())
+                run.set_status("finished", 500_000, 1000.0)
                 for mode in modes:
                     score = {"mode": mode, "step": 500_000, "test_data": "", "rendering": "exact"}
                     run.save_score(score | {"returns": [0] * 30, "mean": rng.uniform(0, 1000)})

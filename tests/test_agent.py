@@ -147,7 +147,7 @@ def test_the_critic_bootstraps_only_through_truncation(terminates, value):
         "random_steps": 200,
     }
     agent = seqa.Agent("sac", OneStep(), **TINY | settings).learn(201, progress=False)
-    batch = agent._trainer.replay.sample(32)
+    batch = agent._trainer.state.replay.sample(32)
     learned = agent.policy.method.critic(batch.obs / 255, batch.state, batch.action)
     assert learned.mean().item() == pytest.approx(value, abs=0.2)
 

@@ -48,7 +48,7 @@ class Agent:
         own_env = None if isinstance(env, str) else env
         self._trainer = Trainer(kind, self.settings, own_env, None if out is None else Path(out))
         self._steps_asked = 0
-        self.policy = self._trainer.policy
+        self.policy = self._trainer.state.policy
 
     def learn(
         self, steps: int | None = None, callback: Callback | None = None, progress: bool = True
@@ -61,7 +61,7 @@ class Agent:
         try:
             self._trainer.train(self._steps_asked + more, callback, progress)
         except BaseException:
-            self._steps_asked = max(self._steps_asked, self._trainer.position.step)
+            self._steps_asked = max(self._steps_asked, self._trainer.state.position.step)
             raise
         self._steps_asked += more
         return self
@@ -71,7 +71,7 @@ class Agent:
     ) -> dict[str, Any]:
         """`{"mean": ..., "returns": [...]}`, by default on the training environment."""
         episodes = coerce("episodes", episodes, int, Rule(low=1))
-        env = self._trainer.env if env is None else adapt(env, self.settings.action_repeat)
+        env = self._trainer.state.env if env is None else adapt(env, self.settings.action_repeat)
         self.policy.interface.require_same_actions(env)
         with Evaluator() as evaluator:
             return summarise(evaluator.play(self.policy, env, episodes, seed))

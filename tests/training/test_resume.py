@@ -129,6 +129,24 @@ def test_all_checkpoints_damaged_is_an_error_not_a_fresh_start(tmp_path, small_b
     assert RunFolder(tmp_path).metrics()[-1]["step"] == 20
 
 
+def test_missing_checkpoints_are_an_error_not_a_fresh_start(tmp_path, small_bank, refused):
+    stop_at(20, tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    assert "checkpoints are gone" in refused(*train_words(tmp_path, 42))
+    assert RunFolder(tmp_path).metrics()[-1]["step"] == 20
+
+
+def test_a_script_that_dies_in_its_second_learn_resumes(tmp_path, straight):
+    def script(callback=None):
+        agent = seqa.Agent("soda", SPOT, out=tmp_path / "run", **TINY | {"eval_episodes": 0})
+        agent.learn(22, progress=False).learn(20, callback, progress=False)
+
+    with pytest.raises(ZeroDivisionError):
+        script(lambda _: 1 / 0)
+    script()
+    assert_same_run(tmp_path / "run", straight)
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, straight, cli, monkeypatch):
     run = tmp_path / "run"
     stop_at(20, run)

@@ -77,8 +77,7 @@ class Checkpoints:
             return tensors, header
         if states:
             raise SeqaError(
-                f"Every checkpoint in {self.folder} is damaged. "
-                "Restore it, or delete it to start again."
+                f"Every checkpoint in {self.folder} is damaged. Restore it, or give another --out."
             )
         return None
 
@@ -104,6 +103,7 @@ class Checkpoints:
 
     def drop(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+        self.pieces, self.newest_files = [], set()
 
 
 def slots(ring: Tensor, start: int, stop: int) -> Tensor:

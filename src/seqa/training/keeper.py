@@ -1,0 +1,90 @@
+"""Keeping a run's folder in step with the training in memory."""
+
+from pathlib import Path
+from typing import Any
+
+from seqa.envs.control import ControlEnv
+from seqa.errors import SeqaError, describe
+from seqa.policy import FILE_NAME
+from seqa.training import resources
+from seqa.training.checkpoints import Checkpoints
+from seqa.training.run import RunFolder
+from seqa.training.state import TrainingState
+
+
+class Keeper:
+    """Call its methods only while holding the folder's lock."""
+
+    def __init__(self, out: Path, state: TrainingState) -> None:
+        self.folder, self.state = RunFolder(out), state
+        self.checkpoints = Checkpoints(self.folder.checkpoints)
+        self.saved_step = 0
+        self.status_written: dict[str, Any] | None = None
+
+    def open(self) -> bool:
+        """Catch up with the folder. False if it is done; then only its policy is loaded."""
+        folder, state, settings = self.folder, self.state, self.state.settings
+        status = folder.status()
+        in_memory = status == self.status_written  # nobody else has used the folder since we did
+        ahead = status["step"] > settings.steps  # a script finds its earlier `learn` calls done
+        folder.check(settings, compare_steps=not (in_memory or ahead))
+        if ahead or folder.is_finished(settings.steps):
+            state.policy.adopt(folder.path / FILE_NAME)
+            return False
+        two_saves = 2 * sum(tensor.nbytes for tensor in state.learner.tensors().values())
+        need = resources.replay_need(settings) + two_saves - self.checkpoints.size()
+        resources.check_disk(folder.path, need)
+        if not in_memory:
+            self.restore(status["step"])
+        elif not self.checkpoints.pieces:  # going on after a finish that dropped them
+            self.save("running")
+        system = resources.describe_system(state.accelerator)
+        if isinstance(control := state.env.unwrapped, ControlEnv):
+            system["gl_renderer"] = control.scene.renderer()
+        system["overlays"] = (settings.overlays or "generated") if state.bank else None
+        folder.describe(settings, system)
+        self.set_status("running")
+        return True
+
+    def restore(self, expected_step: int) -> None:
+        folder, state = self.folder, self.state
+        loaded = self.checkpoints.load(state.replay)
+        if loaded is None and expected_step:
+            raise SeqaError(
+                f"{folder.path} reached step {expected_step:,}, but its checkpoints are gone. "
+                "Restore them, or give another --out."
+            )
+        if loaded is None:
+            folder.rewind_metrics(0)
+            return
+        tensors, header = loaded
+        state.adopt(tensors, header)
+        self.saved_step = state.position.step
+        if self.saved_step > state.settings.steps:
+            raise SeqaError(f"{folder.path} is at step {self.saved_step:,}. Give more --steps.")
+        folder.rewind_metrics(header["metrics_length"])
+
+    def save(self, status: str, resumable: bool = True) -> None:
+        try:
+            if resumable:
+                tensors, header = self.state.snapshot()
+                header["metrics_length"] = self.folder.sync_metrics()
+                self.checkpoints.save(tensors, header, self.state.replay)
+            self.state.policy.save(self.folder.path / FILE_NAME)
+            self.saved_step = self.state.position.step
+            self.set_status(status)
+        except OSError as error:
+            raise SeqaError(
+                f"Cannot save in {self.folder.path} ({describe(error)}). Earlier saves are "
+                "intact: make room, and the same command resumes."
+            ) from error
+
+    def finish(self) -> None:
+        keep = self.state.settings.keep_replay
+        self.save("finished", resumable=keep)
+        if not keep:
+            self.checkpoints.drop()
+
+    def set_status(self, status: str, error: str = "") -> None:
+        self.folder.set_status(status, self.saved_step, self.state.position.seconds, error)
+        self.status_written = self.folder.status() | {"state": status}
