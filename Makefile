@@ -12,7 +12,7 @@ install: .venv/.installed gl
 
 demo: install
 	$(BIN)/seqa train --algo seqa --task walker_stand --preset quick --attention-skip \
-		--steps 28k --out $(DEMO)
+		--steps 24k --out $(DEMO)
 	$(BIN)/seqa report $(DEMO)
 	$(BIN)/seqa show $(DEMO) --mode train
 

@@ -45,7 +45,7 @@ def update(values, rounds):
 def baseline_step(values):
     learner, replay, learn = rigs.baseline_learner(values)
     s = learner.s
-    env = seqa.make(s.task, size=s.camera_size, seed=0)
+    env = seqa.make(s.task, size=s.frame_size, rendering=s.rendering, seed=0)
     obs = [env.reset()[0]]
 
     def step():

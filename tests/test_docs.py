@@ -37,6 +37,8 @@ def test_a_method_from_outside_the_package(tmp_path, cli):
     out = run_commands("docs/extending.md", cli)
     assert "cutout_Cutout,hole=0.2/0  finished" in out and "2 finished" in out
     assert seqa.load("runs/cutout", algo="cutout:Cutout").settings.hole == 0.4
+    with pytest.raises(seqa.SeqaError, match="was trained by cutout:Cutout"):
+        seqa.load("runs/cutout", algo="drq")
 
 
 def test_readme_commands(tmp_path, cli):

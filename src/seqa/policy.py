@@ -101,7 +101,9 @@ def load(path: str | Path, device: str = "cpu", algo: str | type[SAC] | None = N
     if algo is None or ":" not in stored:
         refuse_untyped(path, algo=stored)
         algo = stored
-    _, kind = algorithms.find(algo)
+    name, kind = algorithms.find(algo)
+    if name.rpartition(":")[2] != stored.rpartition(":")[2]:  # its module may have moved
+        raise SeqaError(f"{path} was trained by {stored}, not {name}. Give that class as --algo.")
     interface = Interface(**header["interface"])
     with accelerate.isolated_randomness(torch.device("cpu")):
         method = kind(

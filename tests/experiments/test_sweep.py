@@ -99,7 +99,7 @@ def test_ray_resumes_a_killed_worker_on_a_two_node_cluster(tmp_path, cli, loopba
 
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80_000_000}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    words = ["--task", SPOT, "--algo", "drq", *flags(steps=800, checkpoint_seconds=0.3)]
+    words = ["--task", SPOT, "--algo", "drq", *flags(steps=1500, checkpoint_seconds=0.3)]
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(cluster.shutdown)
         cluster.add_node(**node)

@@ -30,14 +30,13 @@ def test_twenty_kills_change_nothing(tmp_path):
     words = flags(
         task="reacher_easy",
         algo="svea",
-        steps=1500,
+        steps="1m",
         replay_capacity=100,
         camera_size=16,
         eval_every=400,
         eval_modes="train",
         action_repeat=25,
     )
-    straight = launch("train", *words, "--out", tmp_path / "straight")
     run, rng, during_saves = tmp_path / "killed", random.Random(0), 0
     for kill in range(20):
         before = saved_states(run)[-1:]
@@ -50,8 +49,9 @@ def test_twenty_kills_change_nothing(tmp_path):
         process.communicate()
         assert process.returncode == -signal.SIGKILL
         during_saves += bool(list(run.glob("checkpoints/.*partial")))
-    last = launch("train", *words, "--out", run)
-    assert "Resuming" in last.communicate()[1]
+    words += ["--steps", max(1300, RunFolder(run).status()["step"] + 300)]
+    straight = launch("train", *words, "--out", tmp_path / "straight")
+    assert "Resuming" in launch("train", *words, "--out", run).communicate()[1]
     straight.communicate()
     assert during_saves >= 2
     assert_same_run(run, tmp_path / "straight")
