@@ -72,6 +72,7 @@ def test_failed_compilation_falls_back_in_one_line_and_leaves_no_trace(monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("algo", ["seqa", "sgqn"])
 def test_compiled_update(algo):
     result = checks.check({"algo": algo, "preset": "quick", "compile": True, "device": "cpu"}, 1)

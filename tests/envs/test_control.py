@@ -154,6 +154,14 @@ def test_every_task_steps_behind_a_changed_background(task):
         env.scene.paint_body((1, 0, 0))
 
 
+@pytest.mark.parametrize("action", [[0.5], [0.0, np.nan]])
+def test_a_wrong_action_is_not_broadcast_or_simulated(action):
+    with seqa.make("finger_spin", size=8) as env:
+        env.reset()
+        with pytest.raises(seqa.SeqaError, match="takes an action"):
+            env.step(np.array(action))
+
+
 def test_stable_baselines_trains_on_it():
     from stable_baselines3 import SAC
 

@@ -61,6 +61,7 @@ def test_nothing_that_differs_is_pooled_and_gaps_are_shown(tmp_path, cli):
         for cell in re.findall(r"\| ([*\d]+)(?= \(n=1\)| \|)", text.replace("**", ""))
     }
     assert {"110", "220", "330", "440", "550"} <= cells
+    assert "110 (one seed)" in text
     assert "660" not in cells and "770" not in cells
     for gap in (
         "stopped at step 7 of 100",

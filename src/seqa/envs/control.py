@@ -128,6 +128,8 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
     def step(self, action: np.ndarray) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
         if not self.running:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
+        if np.shape(action) != self.action_space.shape or np.isnan(action).any():
+            raise SeqaError(f"{self.task} takes an action from {self.action_space}, not {action}.")
         low, high = self.scene.controls.minimum, self.scene.controls.maximum
         control = low + (np.clip(action, -1, 1, dtype=np.float64) + 1) / 2 * (high - low)
         reward = 0.0

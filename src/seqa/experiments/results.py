@@ -140,7 +140,7 @@ def read_run(folder: RunFolder, name: str) -> Run:
         for s in folder.scores()
         if s["step"] == steps
     }
-    hardware = system["gpu"] or f"{system['cpu']}, {system['threads']} threads"
+    hardware = system["gpu"] or f"{system['cpu']}, threads: {system['threads']}"
     frames, curves = steps * config["action_repeat"], read_curves(folder, steps)
     return Run(
         name,

@@ -83,14 +83,21 @@ def add_published(table: Table, mode: str, algos: set[str]) -> None:
             table.note += f" Published {names}: {source.name}, ± {source.spread}."
 
 
+def with_interval(estimate: Estimate, digits: int, *methods: statistics.Scores) -> str:
+    """Resampling one seed would show an interval of no width, as if the value were certain."""
+    value, low, high = (f"{number:.{digits}f}" for number in estimate)
+    lone = any(len(task) == 1 for scores in methods for task in scores)
+    return f"{value} (one seed)" if lone else f"{value} [{low}, {high}]"
+
+
 def aggregate_table(experiment: Experiment, protocol: Protocol, iqms: dict[str, Estimate]) -> Table:
     tasks, scores = experiment.comparable(protocol)
     leader = max(iqms, key=lambda method: iqms[method].value)
     rows = []
     for method, iqm in iqms.items():
         chance = statistics.bootstrap(statistics.improvement, scores[leader], scores[method])
-        odds = "" if method == leader else "{:.2f} [{:.2f}, {:.2f}]".format(*chance)
-        rows.append([method, "{:.0f} [{:.0f}, {:.0f}]".format(*iqm), odds])
+        odds = "" if method == leader else with_interval(chance, 2, scores[leader], scores[method])
+        rows.append([method, with_interval(iqm, 0, scores[method]), odds])
     note = f"Over {', '.join(tasks)}, with 95% stratified bootstrap intervals,"
     note += " which are too narrow with few seeds."
     return Table(
