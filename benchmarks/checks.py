@@ -40,6 +40,8 @@ def check(values, _rounds):
         }
         # From one state and one batch, only fresh random numbers can change the loss.
         before, batch, losses = snapshot(learner), replay.sample(learner.settings.batch_size), set()
+        if learner.due().auxiliary and learner.task.batch_size:
+            batch += replay.sample(learner.task.batch_size, pixels=True)
         for _ in range(3):
             for name, tensor in learner.tensors().items():
                 tensor.copy_(before[name])

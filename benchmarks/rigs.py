@@ -29,11 +29,12 @@ def stacks(settings):
     return (frames[3 * (i % 500) :][: 3 * settings.frame_stack] for i in itertools.count())
 
 
-def filled_replay(settings, device, stored):
+def filled_replay(settings, device, stored, code_size=0):
     s = settings
     replay = Replay(
         stored, frame_size=s.frame_size, frame_stack=s.frame_stack, state_size=0,
         action_size=ACTIONS, n_step=s.n_step, discount=s.discount, device=device,
+        code_size=code_size,
     )  # fmt: skip
     observations = (Observation(pixels, torch.empty(0)) for pixels in stacks(s))
     replay.start(next(observations))
@@ -49,7 +50,9 @@ def tuned_learner(values, stored=1000):
     learner = Learner(kind(settings, ACTIONS), accelerator)
     learner.method.bank = random_bank(settings, accelerator.device)
     learner.updates = settings.random_steps  # past the first burst
-    return learner, filled_replay(settings, accelerator.device, stored)
+    replay = filled_replay(settings, accelerator.device, stored, learner.method.code_size)
+    learner.method.calibrate(replay.newest_frames(100))
+    return learner, replay
 
 
 def tuned_update(values, stored=1000):

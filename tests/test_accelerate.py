@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from benchmarks import checks, rigs
+from seqa.replay import Batch
 from tests.support import TINY
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -34,7 +35,10 @@ def test_convolutions_are_bfloat16_channels_last_and_heads_float32():
 def test_an_update_never_reads_a_value_on_the_host(algo):
     """Tensors on the meta device have no values, so any such read raises."""
     learner, replay = rigs.tuned_learner(TINY | {"algo": algo, "precision": "float32"}, 20)
-    batch = type(batch := replay.sample(8))(*(tensor.to("meta") for tensor in batch))
+    batch, own = (
+        Batch(*(tensor.to("meta") for tensor in replay.sample(8, pixels)))
+        for pixels in (False, True)
+    )
     method = learner.method.to("meta")
     method.bank = method.bank.to("meta")
     with pytest.MonkeyPatch.context() as patch:
@@ -47,7 +51,7 @@ def test_an_update_never_reads_a_value_on_the_host(algo):
         loss, jittered, views = method.critic_loss(batch)
         losses = [loss, *method.actor_loss(jittered, views)]
         if task := method.auxiliary():
-            losses.append(task.loss(batch if task.batch_size else jittered))
+            losses.append(task.loss(own if task.batch_size else jittered))
     assert all(loss.is_meta and loss.shape == () for loss in losses)
 
 

@@ -58,6 +58,15 @@ def still_scenery(images: Tensor, bank: Tensor) -> Tensor:
     return to_unit(crop(pick(images, bank), images.shape[-1]))[:, None]
 
 
+def detailed_scenery(images: Tensor, bank: Tensor) -> Tensor:
+    """One crop with the texture of another at half scale, as (batch, 3, size, size)."""
+    scene = still_scenery(images, bank)[:, 0]
+    detail = F.avg_pool2d(scene.roll(1, 0), 2)
+    strength = torch.rand(len(images), 1, 1, 1, device=images.device).square()
+    detail = strength * (detail - detail.mean((2, 3), keepdim=True))
+    return scene.add_(detail.repeat(1, 1, 2, 2)).clamp_(0, 1)
+
+
 def moving_scenery(images: Tensor, bank: Tensor) -> Tensor:
     """A crop that drifts from the image's centre, as (batch, frames, 3, size, size)."""
     size = images.shape[-1]

@@ -88,7 +88,7 @@ class Settings(SettingsBase):
 
     algo: str = setting("seqa", "a method's name, or module:Class for your own")
     task: str = setting("walker_walk", "a dm_control task, gym:ID or gym:module:ID")
-    preset: str = setting("paper", "network size and schedule: paper or quick")
+    preset: str = setting("paper", "network size and schedule: paper, quick or fast")
     seed: int = setting(0, "seeds the networks, the replay and the episodes", 0, 2**31)
     steps: int = setting(500_000, "agent decisions to train for; frames = steps x action repeat", 1)
 
@@ -121,6 +121,10 @@ class Settings(SettingsBase):
     actor_lr: float = setting(1e-3, "Adam's rate for the actor", 0, 1)
     alpha_lr: float = setting(1e-4, "Adam's rate for the temperature", 0, 1)
     critic_weight_decay: float = setting(0.0, "L2 decay of the critic and trunk", 0, 1)
+    weight_decay: float = setting(0.0, "decoupled (AdamW) decay of the actor and critic", 0, 10)
+    entropy_drop: float = setting(
+        1.0, "the target entropy is minus this, for each action", -0.6, 10
+    )
     initial_alpha: float = setting(0.1, "the temperature's first value", 1e-8, 1000)
     actor_every: int = setting(2, "updates between actor and temperature steps", 1)
     target_every: int = setting(2, "updates between target averagings", 1)
@@ -154,6 +158,10 @@ class Settings(SettingsBase):
             raise SeqaError(
                 f"{self.conv_layers} convolutions leave nothing of a {self.image_size}-pixel "
                 "image. Raise --image-size, or lower --conv-layers or --strided-layers."
+            )
+        if self.weight_decay and self.critic_weight_decay:
+            raise SeqaError(
+                "Set --weight-decay or --critic-weight-decay to 0: Adam takes one kind."
             )
         if self.random_steps < self.n_step:
             raise SeqaError(f"--random-steps must be at least --n-step ({self.n_step}).")

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-PRESETS: dict[str, dict[str, Any]] = {
+Presets = dict[str, dict[str, Any]]
+
+PRESETS: Presets = {
     "paper": {},
     "quick": {
         "steps": 20_000,
@@ -27,5 +29,23 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval_episodes": 10,
         "eval_every": 4000,
         "curve_episodes": 2,
+    },
+    "fast": {
+        "steps": 100_000,
+        "rendering": "fast",
+        "conv_layers": 4,
+        "conv_init": "orthogonal",
+        "feature_size": 50,
+        "hidden_size": 512,
+        "decoder_channels": 32,
+        "batch_size": 256,
+        "replay_capacity": 100_000,
+        "n_step": 3,
+        "discount": 0.97,
+        "critic_norm": True,
+        "critic_lr": 4e-4,
+        "attention_tied": True,
+        "eval_every": 25_000,
+        "curve_episodes": 4,
     },
 }

@@ -3,9 +3,11 @@
 Frames and transitions live in two rings. A transition names the frames of its two stacks and is
 written only when its n-step return is complete, so a sample never crosses an episode's end.
 Both are numbered from the run's start; number n lives in slot n mod the ring's size.
+For a method that learns from a short code of each frame, a third ring keeps those.
 """
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,16 +62,18 @@ class Replay:
         n_step: int,
         discount: float,
         device: torch.device,
+        code_size: int = 0,
     ) -> None:
         self.capacity, self.n_step, self.discount = capacity, n_step, discount
         self.widths = [state_size, action_size, 1, 1, state_size]
         shape = (frame_slots(capacity), 3, frame_size, frame_size)
         self.frames = torch.empty(shape, dtype=torch.uint8, device=device)
+        self.codes = torch.empty((len(self.frames), code_size), device=device)
         self.stacks = torch.empty((capacity, 2, frame_stack), dtype=torch.int64, device=device)
         self.values = torch.empty((capacity, sum(self.widths)), device=device)
         # The host's copy of each transition's oldest frame, so that eviction asks no GPU.
         self.oldest_frame = np.empty(capacity, np.int64)
-        self.frames_written = 0
+        self.frames_written = self.frames_coded = 0
         self.first = self.end = 0
         self.pending: deque[Pending] = deque()
         self.current = Observation(torch.empty(0), torch.empty(0))
@@ -95,14 +99,32 @@ class Replay:
         elif len(self.pending) == self.n_step:
             self.commit(terminated=False)
 
-    def sample(self, size: int) -> Batch:
+    def held_frames(self) -> range:
+        return range(max(0, self.frames_written - len(self.frames)), self.frames_written)
+
+    def newest_frames(self, count: int) -> Tensor:
+        return self.frames[[number % len(self.frames) for number in self.held_frames()[-count:]]]
+
+    def encode(self, encoder: Callable[[Tensor], Tensor]) -> None:
+        """Give a code to each frame that has none yet."""
+        for number in range(max(self.frames_coded, self.held_frames().start), self.frames_written):
+            slot = number % len(self.frames)
+            self.codes[slot] = encoder(self.frames[slot : slot + 1])[0]
+        self.frames_coded = self.frames_written
+
+    def source(self, pixels: bool = False) -> Tensor:
+        return self.frames if pixels or not self.codes.shape[1] else self.codes
+
+    def sample(self, size: int, pixels: bool = False) -> Batch:
+        """If the replay keeps codes, they stand in for the frames, unless `pixels` is set."""
         slots = torch.randint(self.first, self.end, (size,), device=self.frames.device)
         slots %= self.capacity
-        stacks = self.stacks[slots].transpose(0, 1) % len(self.frames)
-        return self.batch(self.frames.index_select(0, stacks.flatten()), self.values[slots])
+        stacks = self.stacks.index_select(0, slots).transpose(0, 1) % len(self.frames)
+        frames = self.source(pixels).index_select(0, stacks.flatten())
+        return self.batch(frames, self.values.index_select(0, slots))
 
     def blank(self, size: int) -> Batch:
-        frames = self.frames.new_zeros(size * self.stacks[0].numel(), *self.frames.shape[1:])
+        frames = self.source().new_zeros(size * self.stacks[0].numel(), *self.source().shape[1:])
         return self.batch(frames, self.values.new_zeros(size, sum(self.widths)))
 
     def batch(self, frames: Tensor, values: Tensor) -> Batch:
@@ -149,9 +171,9 @@ class Replay:
 
     def rings(self) -> dict[str, tuple[Tensor, range]]:
         """Each ring, with the numbers of the rows that it holds."""
-        frames = range(max(0, self.frames_written - len(self.frames)), self.frames_written)
-        transitions = range(self.first, self.end)
-        return {
+        frames, transitions = self.held_frames(), range(self.first, self.end)
+        codes = {"codes": (self.codes, range(frames.start, self.frames_coded))}
+        return (codes if self.codes.shape[1] else {}) | {
             "frames": (self.frames, frames),
             "stacks": (self.stacks, transitions),
             "values": (self.values, transitions),
@@ -161,6 +183,7 @@ class Replay:
         """All that a checkpoint needs beside the rings, as JSON values."""
         return {
             "frames_written": self.frames_written,
+            "frames_coded": self.frames_coded,
             "first": self.first,
             "end": self.end,
             "pending": list(self.pending),
@@ -171,6 +194,7 @@ class Replay:
     def seek(self, cursor: dict[str, Any]) -> None:
         """Adopt a saved cursor, once the rings are filled."""
         self.frames_written = cursor["frames_written"]
+        self.frames_coded = cursor["frames_coded"] if self.codes.shape[1] else 0
         self.first, self.end = cursor["first"], cursor["end"]
         self.pending = deque(Pending(*step) for step in cursor["pending"])
         self.current_frames = cursor["current_frames"]

@@ -11,7 +11,6 @@ from seqa.envs import tasks
 from seqa.errors import SeqaError, describe, unknown
 from seqa.files import check_format, read_json
 from seqa.plugins import refuse_untyped
-from seqa.presets import PRESETS
 
 if TYPE_CHECKING:
     from seqa.algorithms.sac import SAC
@@ -23,11 +22,11 @@ def resolve(values: Mapping[str, Any]) -> "tuple[type[SAC], SAC.Settings]":
     """The method's defaults, then the preset, then `values`."""
     name, method = algorithms.find(values.get("algo", Settings.algo))
     preset = str(values.get("preset", Settings.preset)).lower()
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
+    if preset not in method.presets:
+        raise unknown("preset", preset, method.presets)
     task = str(values.get("task", Settings.task))
     task = task if task.startswith(tasks.OWN_ENV_PREFIX) else tasks.canonical_task(task)
-    sized = {k: v for k, v in PRESETS[preset].items() if k in method.Settings.schema()}
+    sized = {k: v for k, v in method.presets[preset].items() if k in method.Settings.schema()}
     merged = {**sized, **values, "algo": name, "preset": preset, "task": task}
     settings = method.Settings.parse(merged)
     settings.action_repeat = settings.action_repeat or tasks.default_action_repeat(task)

@@ -1,10 +1,8 @@
 import pytest
-import torch
 
 import seqa
 from benchmarks import rigs
 from seqa.algorithms import BUILT_IN
-from seqa.algorithms.seqa_plus import foreground
 from seqa.presets import PRESETS
 from tests.support import TINY, Spot
 
@@ -46,16 +44,3 @@ def test_the_augmentation_is_selectable(algo):
         return learner.read_metrics()
 
     assert loss("conv") == loss("conv") != loss("rotate")
-
-
-def test_foreground_finds_a_body_that_never_leaves_the_centre():
-    generator = torch.Generator().manual_seed(0)
-    images = torch.tensor([0.1, 0.2, 0.4]).view(1, 3, 1, 1).repeat(32, 1, 32, 32)
-    images += 0.04 * torch.rand(images.shape, generator=generator)
-    body = torch.zeros(32, 1, 32, 32, dtype=torch.bool)
-    body[..., 15:18, 15:18] = True
-    for sample, (y, x) in enumerate(torch.randint(26, (32, 2), generator=generator)):
-        body[sample, 0, y : y + 6, x : x + 6] = True
-    mask = foreground(torch.where(body, torch.tensor([0.9, 0.6, 0.3]).view(3, 1, 1), images))
-    assert mask[body].min() > 0.9
-    assert mask[~body].max() < 0.05

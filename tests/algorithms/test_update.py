@@ -145,7 +145,10 @@ def test_which_loss_moves_which_parameters(algo, by_critic, by_task):
         }
 
     learner.descend = watched
-    learner.learn(EVERYTHING, *make_batch(learner.settings, 8), *make_batch(learner.settings, 16))
+    batch = make_batch(learner.settings, 8)
+    if size := learner.method.code_size:
+        batch = batch._replace(obs=torch.randn(8, 3 * size), next_obs=torch.randn(8, 3 * size))
+    learner.learn(EVERYTHING, *batch, *make_batch(learner.settings, 16))
     assert moved["critic"] == CRITIC | by_critic
     assert moved["actor"] == {"actor", "actor_projection", "log_alpha"}
     assert moved.get("auxiliary") == by_task

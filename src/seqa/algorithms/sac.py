@@ -8,18 +8,20 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from seqa import accelerate, augment, config
-from seqa.networks.heads import Actor, Projection, TwinQ
+from seqa.networks.heads import Actor, Projection, SquashedGaussian, TwinQ
 from seqa.networks.saliency import guided_gradient, strongest_pixels
 from seqa.networks.trunks import plain_trunk
+from seqa.presets import PRESETS, Presets
 from seqa.replay import Batch, Observation, Replay
 
+CALIBRATION_FRAMES = 1000
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -34,11 +36,11 @@ class Auxiliary:
     # With a size, the loss gets a fresh batch of unjittered bytes instead of the critic's batch.
     batch_size: int | None = None
     # (copy, original, rate): the copy moves toward the original after each step.
-    averaged: list[tuple[nn.Module, nn.Module, float]] = dataclasses.field(default_factory=list)
+    averaged: Sequence[tuple[nn.Module, nn.Module, float]] = ()
 
 
 class Critic(nn.Module):
-    def __init__(self, trunk: nn.Module, projection: Projection, heads: TwinQ) -> None:
+    def __init__(self, trunk: nn.Module, projection: Projection, heads: nn.Module) -> None:
         super().__init__()
         self.trunk, self.projection, self.heads = trunk, projection, heads
 
@@ -70,23 +72,33 @@ class SAC(nn.Module):
         pass
 
     settings: Settings
+    presets: ClassVar[Presets] = PRESETS
+    # Above 0, actor and critic learn from `encode`'s numbers for each frame, not from its pixels.
+    code_size = 0
 
     def __init__(self, settings: Settings, action_size: int, state_size: int = 0) -> None:
         super().__init__()
         self.settings, self.action_size, self.state_size = settings, action_size, state_size
         self.map_size = settings.conv_channels * settings.trunk_size**2
         self.feature_size = settings.feature_size + state_size
-        heads = TwinQ(self.feature_size + action_size, settings.hidden_size, settings.critic_norm)
-        projection = Projection(self.map_size, settings.feature_size)
-        self.critic = Critic(self.make_trunk(), projection, heads)
+        self.critic, self.actor_projection, self.actor = self.make_networks()
         self.target = frozen_copy(self.critic)
-        self.actor_projection = Projection(self.map_size, settings.feature_size)
-        self.actor = Actor(self.feature_size, settings.hidden_size, action_size)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.initial_alpha)))
         self.bank = torch.empty(0)  # the overlay images, once training starts
         self.build()
 
     # Hooks. They take and return tensors, and never step, log or touch the host.
+
+    def make_networks(self) -> tuple[Critic, Projection, SquashedGaussian]:
+        """The critic, the actor's projection and the actor."""
+        s = self.settings
+        heads = TwinQ(self.feature_size + self.action_size, s.hidden_size, s.critic_norm)
+        projection = Projection(self.map_size, s.feature_size)
+        return (
+            Critic(self.make_trunk(), projection, heads),
+            Projection(self.map_size, s.feature_size),
+            Actor(self.feature_size, s.hidden_size, self.action_size),
+        )
 
     def build(self) -> None:
         """Add the method's own networks."""
@@ -101,6 +113,13 @@ class SAC(nn.Module):
     def uses_overlays(self) -> bool:
         """Whether training must fill `bank`."""
         return False
+
+    def calibrate(self, frames: Tensor) -> None:
+        """Fit buffers to the random steps' frames, once, before the first update."""
+
+    def encode(self, frames: Tensor) -> Tensor:
+        """From frames of bytes to (frames, code_size). The replay keeps the result."""
+        raise NotImplementedError(f"{type(self).__name__} sets code_size, so it needs encode().")
 
     def jitter(self, pixels: Tensor) -> Tensor:
         """From replayed bytes to the floats that learning sees. Drawn anew for s and for s'."""
@@ -193,7 +212,7 @@ class SAC(nn.Module):
         action, log_prob = self.actor.sample(features)
         value = self.critic.heads(judged.repeat(len(views), 1), action).amin(0)
         alpha = self.log_alpha.exp()
-        entropy_surplus = self.action_size - log_prob.detach().mean()
+        entropy_surplus = self.settings.entropy_drop * self.action_size - log_prob.detach().mean()
         return (alpha.detach() * log_prob - value).mean(), alpha * entropy_surplus
 
 
@@ -221,18 +240,15 @@ class Learner:
         self.method, self.accelerator, self.settings = method, accelerator, method.settings
         method.to(device=accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         s = self.settings
-        critic = {
-            "params": trainable(method.critic_modules()),
-            "weight_decay": s.critic_weight_decay,
-        }
+        decay = {"weight_decay": s.weight_decay, "decoupled_weight_decay": True}
+        critic_decay = decay if s.weight_decay else {"weight_decay": s.critic_weight_decay}
+        critic = trainable(method.critic_modules())
+        actor = trainable([method.actor_projection, method.actor])
         self.optimisers = {
-            "critic": self.adam([critic | {"lr": s.critic_lr}]),
+            "critic": self.adam([{"params": critic, "lr": s.critic_lr, **critic_decay}]),
             "actor": self.adam(
                 [
-                    {
-                        "params": trainable([method.actor_projection, method.actor]),
-                        "lr": s.actor_lr,
-                    },
+                    {"params": actor, "lr": s.actor_lr, **decay},
                     {"params": [method.log_alpha], "lr": s.alpha_lr, "betas": (0.5, 0.999)},
                 ]
             ),
@@ -293,10 +309,14 @@ class Learner:
         )
 
     def update(self, replay: Replay) -> None:
-        due = self.due()
+        due, method, device = self.due(), self.method, self.accelerator.device
+        if self.updates == 0:
+            method.calibrate(replay.newest_frames(CALIBRATION_FRAMES).to(device))
+        if method.code_size:
+            replay.encode(lambda frames: method.encode(frames.to(device)))
         inputs = list(replay.sample(self.settings.batch_size))
         if due.auxiliary and self.task and self.task.batch_size:
-            inputs += replay.sample(self.task.batch_size)
+            inputs += replay.sample(self.task.batch_size, pixels=True)
         if due not in self.steps:
             state = list(self.tensors().values())
             self.steps[due] = self.accelerator.step(functools.partial(self.learn, due), state)

@@ -1,89 +1,198 @@
 """seqa-plus, this project's own method: the foreground is found from motion, not from reward.
 
-Motion labels the foreground of training frames. A masker learns to find it again after it has been
-recoloured and pasted onto generated scenes. Actor and critic see only the masker's output.
+The colours that move give each training frame a silhouette, and actor and critic learn from its
+moments. A masker learns to find that silhouette again after it has been recoloured and pasted onto
+generated scenes. The trained policy sees through the masker.
 """
+
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqa import augment
-from seqa.algorithms.sac import SAC, Auxiliary
-from seqa.config import Jitter, setting
+from seqa.accelerate import full_precision
+from seqa.algorithms.sac import SAC, Auxiliary, Critic, frozen_copy
+from seqa.config import setting
+from seqa.errors import SeqaError
+from seqa.networks.heads import NormedActor, PredictiveQ, Projection, normed_layer
 from seqa.networks.segmenter import Segmenter
-from seqa.networks.trunks import plain_trunk
+from seqa.networks.silhouettes import ColourKey, Moments
+from seqa.presets import PRESETS, Presets
 from seqa.replay import Batch
 
-LEVELS = 12  # of each channel, in the table of colours
-BACKGROUND_CHANGE = 0.18  # the most that a sliding floor or a shadow alters a pixel
+# Its learner has no convolutions to shrink, so a preset gives it only these.
+SIZES = (
+    "steps", "rendering", "feature_size", "hidden_size", "decoder_channels", "replay_capacity",
+    "eval_episodes", "eval_every", "curve_episodes",
+)  # fmt: skip
+SIZED = {name: {k: v for k, v in preset.items() if k in SIZES} for name, preset in PRESETS.items()}
+KEPT_ERRORS = 512
 
 
-def foreground(frames: Tensor) -> Tensor:
-    """How much of each pixel belongs to something that moves, as (batch, 1, size, size).
+class CodeTrunk(nn.Sequential):
+    """One layer, on the core's shape for a map of one pixel."""
 
-    A colour is foreground if, where one frame shows it, another tends to show something else.
-    Pooling by colour also catches a body that a tracking camera holds still.
-    """
-    red, green, blue = (frames * (LEVELS - 0.01)).long().unbind(1)
-    colours = ((red * LEVELS + green) * LEVELS + blue).flatten()
-    change = (frames - frames.roll(1, 0)).abs().amax(1).flatten()
-    prior = torch.ones(LEVELS**3, device=frames.device)  # a rare colour leans to foreground
-    counts = prior.index_add(0, colours, torch.ones_like(change))
-    excess = ((0.5 * prior).index_add(0, colours, change) / counts - BACKGROUND_CHANGE).relu()
-    # An edge pixel is part background and changes less, so it stays partly transparent.
-    typical = (counts * excess.square()).sum() / (counts * excess).sum()
-    return (excess / typical).clamp(max=1).index_select(0, colours).view_as(frames[:, :1])
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.flatten(1))[..., None, None]
 
 
 class SEQAPlus(SAC):
     class Settings(SAC.Settings):
-        jitter: Jitter | None = "shift"
+        discount: float = 0.95
+        initial_alpha: float = 0.05
+        alpha_lr: float = 3e-4
+        entropy_drop: float = 0.5
+        weight_decay: float = 0.1
+        encoder_tau: float = 0.04
+        critic_tau: float = 0.04
+        moment_order: int = setting(6, "cosine moments along each axis of a silhouette", 1, 32)
+        thick_parts: bool = setting(True, "also describe the silhouette's thick parts alone")
+        moment_noise: float = setting(0.4, "most noise on the moments, whose scale is 1", 0, 10)
+        error_noise: float = setting(1.5, "largest multiple of the masker's errors", 0, 10)
+        prediction: float = setting(30.0, "weight of the critic's forecast of the moments", 0)
+        paste: bool = setting(True, "the masker learns on generated scenes too")
         recolour: float = setting(0.5, "largest relative change of a colour channel", 0, 1)
-        silhouette: bool = setting(True, "the networks see the mask itself, not the masked image")
         masker_lr: float = setting(3e-3, "Adam's rate for the masker", 0, 1)
-        masker_every: int = setting(2, "updates between the masker's steps", 1)
+        masker_batch: int = setting(8, "frames in a step of the masker", 1, 4096)
+        masker_every: int = setting(3, "updates between the masker's steps", 1)
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            if self.jitter != "none":
+                raise SeqaError("seqa-plus learns from moments, not images. Leave --jitter out.")
 
     settings: Settings
+    presets: ClassVar[Presets] = {
+        "paper": SIZED["paper"] | {"decoder_channels": 32},
+        "quick": SIZED["quick"] | {"steps": 30_000, "eval_every": 10_000},
+        "fast": SIZED["fast"] | {"batch_size": 512, "masker_batch": 64},
+    }
+    code_mean: Tensor
+    code_gain: Tensor
+    motion_gain: Tensor
+    errors: Tensor
+
+    def make_networks(self) -> tuple[Critic, Projection, NormedActor]:
+        s = self.settings
+        self.moments = Moments(s.image_size, s.moment_order, s.thick_parts)
+        self.code_size = self.moments.size
+        trunk = CodeTrunk(normed_layer(s.frame_stack * self.code_size, s.hidden_size))
+        value = PredictiveQ(self.feature_size + self.action_size, s.hidden_size, self.code_size)
+        return (
+            Critic(trunk, Projection(s.hidden_size, s.feature_size), value),
+            Projection(s.hidden_size, s.feature_size),
+            NormedActor(self.feature_size, s.hidden_size, self.action_size),
+        )
 
     def build(self) -> None:
-        self.masker = Segmenter(self.settings.decoder_channels)
+        self.key = ColourKey()
+        self.masker = Segmenter(self.settings.decoder_channels, self.settings.image_size)
+        self.steady_masker = frozen_copy(self.masker)
+        self.register_buffer("code_mean", torch.zeros(self.code_size))
+        self.register_buffer("code_gain", torch.ones(self.code_size))
+        self.register_buffer("motion_gain", torch.ones(()))
+        self.register_buffer("errors", torch.zeros(KEPT_ERRORS, self.code_size))
 
     def uses_overlays(self) -> bool:
-        return True
+        return self.settings.paste
 
-    def preprocess(self, images: Tensor) -> Tensor:
-        frames = images.reshape(-1, 3, *images.shape[2:])
-        with torch.no_grad():
-            mask = self.masker(frames).sigmoid()
-        if self.settings.silhouette:
-            return mask.reshape(images.shape[0], -1, *images.shape[2:])
-        return (frames * mask.float()).reshape(images.shape)
+    def calibrate(self, frames: Tensor) -> None:
+        """Find the moving colours, then give the moments and their changes a scale of 1."""
+        self.key.fit(frames)
+        moments = torch.cat([self.moments(self.key(part)) for part in frames.split(50)])
+        self.code_mean.copy_(moments.mean(0))
+        spread = moments.std(0, correction=0)
+        # Halfway to equal spreads: small moments count, but their noise is not blown up.
+        gain = (spread + 0.2 * spread.mean() + 1e-6).rsqrt()
+        self.code_gain.copy_(gain / root_mean_square(spread * gain).clamp(min=1e-2))
+        motion = root_mean_square((moments - moments.roll(1, 0)) * self.code_gain)
+        self.motion_gain.copy_(1 / motion.clamp(min=0.1))
 
-    def make_trunk(self) -> nn.Module:
-        return plain_trunk(self.settings, 1 if self.settings.silhouette else 3)
+    def describe(self, masks: Tensor) -> Tensor:
+        with full_precision(masks):
+            return (self.moments(masks) - self.code_mean) * self.code_gain
+
+    def encode(self, frames: Tensor) -> Tensor:
+        return self.describe(self.key(frames))
+
+    def pose_and_motion(self, codes: Tensor) -> Tensor:
+        """From a stack's codes to the newest one, then the changes between them."""
+        size = self.code_size
+        motion = self.motion_gain * (codes[:, size:] - codes[:, :-size])
+        return torch.cat([codes[:, -size:], motion], 1)[..., None, None]
+
+    def jitter(self, pixels: Tensor) -> Tensor:
+        """Codes get the masker's latest errors: one that lasts, and a smaller one a frame."""
+        s, count, device = self.settings, len(pixels), pixels.device
+        picks = torch.randint(KEPT_ERRORS, (count * (1 + s.frame_stack),), device=device)
+        errors = self.errors.index_select(0, picks).unflatten(0, (count, -1))
+        errors = errors[:, :1].add(errors[:, 1:], alpha=0.5).flatten(1)
+        # Most samples get little of either noise, or fine control could not be learnt.
+        strength = torch.rand(2, count, 1, device=device).square()
+        inputs = self.pose_and_motion(pixels.addcmul(errors, strength[0], value=s.error_noise))
+        noise = torch.randn_like(inputs)
+        return inputs.addcmul(noise, strength[1, ..., None, None], value=s.moment_noise)
+
+    def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
+        size, heads = self.code_size, self.critic.heads
+        assert isinstance(heads, PredictiveQ)
+        change = batch.next_obs[:, -size:] - batch.obs[:, -size:]
+        change = change * self.motion_gain / self.settings.n_step**0.5
+        next_obs = self.pose_and_motion(batch.next_obs)  # the target gets no noise, as in SVEA
+        batch = batch._replace(obs=self.jitter(batch.obs), next_obs=next_obs)
+        value, forecast = heads.predict(self.critic.features(batch.obs, batch.state), batch.action)
+        loss = F.mse_loss(value, self.td_target(batch))
+        return loss + self.settings.prediction * F.mse_loss(forecast, change), batch, [batch.obs]
+
+    def features_from(self, masks: Tensor, state: Tensor) -> Tensor:
+        codes = self.describe(masks).reshape(state.shape[0], -1)
+        return self.actor_projection(self.critic.trunk(self.pose_and_motion(codes)), state)
+
+    def actor_features(self, pixels: Tensor, state: Tensor) -> Tensor:
+        frames = self.acting_view(pixels).reshape(-1, 3, *pixels.shape[2:])
+        return self.features_from(self.steady_masker(frames).sigmoid(), state)
+
+    @torch.no_grad()
+    def sampled_action(self, pixels: Tensor, state: Tensor) -> Tensor:
+        """Training acts through the colour key, as it learns, and so never waits for the masker."""
+        masks = self.key(pixels.reshape(-1, 3, *pixels.shape[2:]))
+        return self.actor.sample(self.features_from(masks, state))[0]
 
     def auxiliary(self) -> Auxiliary:
+        s, averaged = self.settings, [(self.steady_masker, self.masker, 0.02)]
         return Auxiliary(
-            self.mask_loss, [self.masker], self.settings.masker_lr, self.settings.masker_every
+            self.mask_loss, [self.masker], s.masker_lr, s.masker_every, s.masker_batch, averaged
         )
 
     def mask_loss(self, batch: Batch) -> Tensor:
         frames = batch.obs[:, -3:]
-        truth = foreground(frames)
-        logits = self.masker(self.pasted(frames, truth))
-        return F.binary_cross_entropy_with_logits(logits.float(), truth)
+        truth = self.key(frames)
+        logits = self.masker(self.disguised(augment.to_unit(frames), truth)).float()
+        # A speck far from the body costs little cross-entropy, but moves the moments far.
+        found, wanted = self.describe(logits.sigmoid()), self.describe(truth)
+        latest = (found.detach() - wanted).clamp(-2, 2)
+        self.errors.copy_(torch.cat([latest, self.errors])[:KEPT_ERRORS])
+        error = F.smooth_l1_loss(found, wanted, beta=0.1)
+        return F.binary_cross_entropy_with_logits(logits, truth) + truth.mean() * error
 
-    def pasted(self, frames: Tensor, mask: Tensor) -> Tensor:
-        scenery = augment.still_scenery(frames, self.bank)[:, 0]
-        # Four scenes in ten are opaque, two are absent, and the rest let the real one through.
+    def disguised(self, frames: Tensor, mask: Tensor) -> Tensor:
+        """Body and ground are recoloured apart, and a generated scene may cover the ground."""
         draw = torch.rand(len(frames), 1, 1, 1, device=frames.device)
-        opacity = (2.8 * draw - 0.6).clamp(0, 1)
+        # Six scenes in ten are opaque, some are absent, and the rest let the real one through.
+        opacity = (4 * draw - 0.6).clamp(0, 1) * self.settings.paste
         spread = torch.rand(2, 2, len(frames), 3, 1, 1, device=frames.device) * 2 - 1
         # In clutter, colour is most of what tells the body apart, so it changes less there.
-        gain, offset = self.settings.recolour * (1 - 0.65 * opacity) * spread
-        body, ground = (frames * (1 + gain) + 0.7 * offset).clamp(0, 1)
-        return ground.lerp(scenery, opacity).lerp(body, mask)
+        gain, offset = self.settings.recolour * (1 - 0.85 * opacity) * spread
+        body, ground = torch.addcmul(0.7 * offset, frames, 1 + gain).clamp_(0, 1)
+        if self.settings.paste:
+            ground = ground.lerp(augment.detailed_scenery(frames, self.bank), opacity)
+        return ground.lerp(body, mask)
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        return self.masker(images[:, -3:]).sigmoid()
+        return self.steady_masker(images[:, -3:]).sigmoid()
+
+
+def root_mean_square(values: Tensor) -> Tensor:
+    return values.square().mean().sqrt()

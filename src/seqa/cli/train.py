@@ -3,7 +3,6 @@ from pathlib import Path
 from seqa import algorithms
 from seqa.cli.parsing import Parser
 from seqa.config import Settings
-from seqa.presets import PRESETS
 from seqa.resolve import resolve, with_config_file
 from seqa.training.run import RunFolder, default_folder
 
@@ -26,7 +25,7 @@ def main(arguments: list[str]) -> None:
     )
     defaults = {name: getattr(method.Settings, name, None) for name in method.Settings.schema()}
     parser.add_settings(
-        method.Settings.schema(), defaults | PRESETS.get(known.get("preset", ""), {})
+        method.Settings.schema(), defaults | method.presets.get(known.get("preset", ""), {})
     )
     typed = vars(parser.read(arguments))
     out, _ = typed.pop("out"), typed.pop("config")

@@ -103,20 +103,20 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
 
     def dress(self) -> None:
         """Choose this episode's colours, camera and background."""
-        seed = self.seed
         if self.colours:
-            entry = self.colours[np.random.RandomState(seed).randint(100, size=self.episode)[-1]]
+            draws = np.random.RandomState(self.seed).randint(100, size=self.episode)
+            entry = self.colours[draws[-1]]
             self.scene.paint_texture("grid", rgb1=entry["grid_rgb1"], rgb2=entry["grid_rgb2"])
             self.scene.paint_texture("skybox", rgb1=entry["skybox_rgb"])
             self.scene.paint_body(entry["self_rgb"])
         elif self.mode.name in tasks.CAMERA_MODES:
-            rotations = cameras.rotations(self.mode.name, self.scene.domain, seed)
+            rotations = cameras.rotations(self.mode.name, self.scene.domain, self.seed)
             self.rotation = rotations[(self.episode - 1) % len(rotations)]
         elif self.mode.clips:
             self.background = scenery.play(self.mode.clip(self.episode), self.size)
         elif self.mode.name == "synthetic":
             self.background = scenery.synthetic(
-                np.random.default_rng([seed, self.episode]), self.size
+                np.random.default_rng([self.seed, self.episode]), self.size
             )
 
     def draw(self) -> Pixels:

@@ -1,4 +1,4 @@
-"""From feature maps to actions and values. All but the first product runs in float32."""
+"""From feature maps to actions and values. Both come out in float32."""
 
 import math
 
@@ -28,7 +28,20 @@ class Projection(nn.Module):
         return torch.cat([features, state.sign() * (1 + state.abs()).log()], 1)
 
 
-class Actor(nn.Module):
+class SquashedGaussian(nn.Module):
+    """`forward` gives the mean and the log standard deviation, before squashing."""
+
+    def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A squashed action and its log-probability."""
+        mean, log_std = self(features)
+        noise = torch.randn(mean.shape, device=mean.device)
+        raw = mean + noise * log_std.exp()
+        gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+        log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh^2), stably
+        return raw.tanh(), (gaussian - log_slope).sum(1)
+
+
+class Actor(SquashedGaussian):
     def __init__(self, inputs: int, hidden: int, actions: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
@@ -40,20 +53,58 @@ class Actor(nn.Module):
         )
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The Gaussian's mean and log standard deviation, before squashing."""
         with full_precision(features):
             mean, raw = self.layers(features).chunk(2, 1)
         low, high = LOG_STD_RANGE
         return mean, low + (high - low) / 2 * (raw.tanh() + 1)
 
-    def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """A squashed action and its log-probability."""
-        mean, log_std = self(features)
-        noise = torch.randn(mean.shape, device=mean.device)
-        raw = mean + noise * log_std.exp()
-        gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
-        log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh^2), stably
-        return raw.tanh(), (gaussian - log_slope).sum(1)
+
+def normed_layer(inputs: int, outputs: int) -> nn.Sequential:
+    norm = nn.LayerNorm(outputs, elementwise_affine=False)
+    return nn.Sequential(linear(inputs, outputs), norm, nn.ReLU(inplace=True))
+
+
+class NormedMLP(nn.Module):
+    """Its hidden units have unit scale, so only the last product needs float32."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential(normed_layer(inputs, hidden), normed_layer(hidden, hidden))
+        self.out = linear(hidden, outputs)
+        self.out.weight.data *= 0.1
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        hidden = self.hidden(inputs)
+        with full_precision(inputs):
+            return self.out(hidden.to(self.out.weight.dtype))
+
+
+class NormedActor(SquashedGaussian):
+    """Its first actions spread over their whole range."""
+
+    def __init__(self, inputs: int, hidden: int, actions: int) -> None:
+        super().__init__()
+        self.layers = NormedMLP(inputs, hidden, 2 * actions)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        mean, raw = self.layers(features).chunk(2, 1)
+        return mean, 3.5 * (raw + 0.4).tanh() - 1.5
+
+
+class PredictiveQ(nn.Module):
+    """One value, whose hidden layers also predict what the action will change."""
+
+    def __init__(self, inputs: int, hidden: int, predictions: int) -> None:
+        super().__init__()
+        self.layers = NormedMLP(inputs, hidden, 1 + predictions)
+
+    def predict(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.layers(torch.cat([features, action], 1))
+        return outputs[:, 0], outputs[:, 1:]
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        """The value, as (1, batch)."""
+        return self.predict(features, action)[0][None]
 
 
 class TwinLinear(nn.Module):

@@ -1,5 +1,6 @@
 """A small U-shaped network that finds the foreground of one frame."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -7,19 +8,35 @@ from seqa import accelerate
 
 
 class Segmenter(nn.Module):
-    """Works at a half and a quarter of the frame's size, and returns full-size logits."""
+    """Works at a half, a quarter and an eighth of the frame's size; returns full-size logits."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, size: int) -> None:
         super().__init__()
         self.fine = nn.Conv2d(3, width, 4, 2, 1)
-        self.down = nn.Conv2d(width, 2 * width, 3, 2, 1)
-        self.coarse = nn.Conv2d(2 * width, 2 * width, 3, 1, 1)
+        self.middle = nn.Conv2d(width, 2 * width, 3, 2, 1)
+        self.coarse = nn.Sequential(
+            nn.Conv2d(2 * width, 3 * width, 3, 2, 1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(3 * width, 2 * width, 3, 1, 1),
+        )
+        self.overall = nn.Conv2d(2 * width, 2 * width, 1)
+        self.wide = nn.Conv2d(2 * width, 2 * width, 3, 1, 2, dilation=2)
+        side = -(-size // 8)
+        self.place = nn.Parameter(torch.zeros(1, 2 * width, side, side))  # where bodies tend to be
+        self.merge = nn.Conv2d(2 * width, 2 * width, 3, 1, 1)
         self.up = nn.ConvTranspose2d(2 * width, width, 2, 2)
         self.out = nn.Conv2d(width, 4, 3, 1, 1)
         assert self.out.bias is not None
-        nn.init.constant_(self.out.bias, -2.5)  # most pixels are background
+        nn.init.constant_(self.out.bias, -4)  # most pixels are background
 
     def forward(self, frames: Tensor) -> Tensor:
         fine = self.fine(accelerate.conv_input(4 * frames - 2)).relu_()
-        coarse = self.coarse(self.down(fine).relu_()).relu_()
-        return F.pixel_shuffle(self.out((fine + self.up(coarse)).relu_()), 2)
+        middle = self.middle(fine).relu_()
+        coarse = self.coarse(middle)
+        # Knowing the best match in the whole frame lets it reject a lesser one.
+        overall = self.overall(F.max_pool2d(coarse, coarse.shape[-1]).relu())
+        context = coarse + self.wide((coarse + overall).relu_()) + self.place.to(coarse.dtype)
+        side = middle.shape[-1]
+        context = F.interpolate(context, scale_factor=2)[..., :side, :side]
+        middle = self.merge((middle + context).relu_()).relu_()
+        return F.pixel_shuffle(self.out((fine + self.up(middle)).relu_()), 2)

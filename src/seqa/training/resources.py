@@ -38,7 +38,9 @@ def host_memory() -> int:
     return min(limits)
 
 
-def make_replay(settings: Settings, interface: Interface, device: torch.device) -> Replay:
+def make_replay(
+    settings: Settings, interface: Interface, device: torch.device, code_size: int
+) -> Replay:
     """On the GPU when it fits there. Host memory is touched only as the replay fills."""
     whole = replay_bytes(settings.replay_capacity, settings.frame_size)
     fits = device.type == "cuda" and whole + 2 * WORKING_BYTES < torch.cuda.mem_get_info(device)[0]
@@ -52,6 +54,7 @@ def make_replay(settings: Settings, interface: Interface, device: torch.device) 
             n_step=settings.n_step,
             discount=settings.discount,
             device=device if fits else torch.device("cpu"),
+            code_size=code_size,
         )
     except (RuntimeError, MemoryError) as error:
         raise too_big(whole) from error

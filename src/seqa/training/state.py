@@ -49,7 +49,7 @@ class TrainingState:
             # The generators' state while training is not running.
             self.random_state = accelerate.random_state(device)
         self.policy = Policy(method, interface)
-        self.replay = resources.make_replay(settings, interface, device)
+        self.replay = resources.make_replay(settings, interface, device, method.code_size)
         self.collector = Collector(self.env, interface, self.replay, settings.seed)
         self.bank = None
         if method.uses_overlays():

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+import seqa
+from benchmarks import rigs
+from seqa.networks.silhouettes import ColourKey, Moments
+from seqa.policy import unpack
+from tests.support import TINY, Spot
+
+BODY = torch.tensor([230, 150, 80], dtype=torch.uint8).view(3, 1, 1)
+
+
+def scene(count=32, size=32):
+    """A dim ground that flickers, a bright fixture, and a body with one part that never moves."""
+    generator = torch.Generator().manual_seed(0)
+    ground = torch.tensor([25, 50, 100]).view(1, 3, 1, 1)
+    frames = (ground + torch.randint(10, (count, 3, size, size), generator=generator)).byte()
+    frames[..., -2:, :] = torch.tensor([40, 250, 40]).view(3, 1, 1)
+    body = torch.zeros(count, 1, size, size, dtype=torch.bool)
+    body[..., 15:18, 15:18] = True
+    for sample, (y, x) in enumerate(torch.randint(24, (count, 2), generator=generator)):
+        body[sample, 0, y : y + 6, x : x + 6] = True
+    return torch.where(body, BODY, frames), body
+
+
+def test_the_key_finds_a_body_that_never_leaves_the_centre_and_no_fixture():
+    frames, body = scene()
+    key = ColourKey()
+    key.fit(frames)
+    assert key(frames)[body].min() > 0.9
+    assert key(frames)[~body].max() < 0.05
+
+
+def test_the_key_agrees_with_the_simulators_segmentation():
+    with seqa.make("finger_spin", rendering="fast", frame_stack=1, seed=0) as env:
+        env.action_space.seed(0)
+        frames = []
+        for step in range(400):
+            if step % 200 == 0:
+                env.reset()
+            frames.append(env.step(env.action_space.sample())[0])
+        camera = env.scene.camera
+        bodies = camera.render(segmentation=True)[..., 0]
+        names = env.scene.physics.named.model.geom_type.axes.row.names
+    truth = np.isin(bodies, [names.index(n) for n in ("proximal", "distal", "cap1", "cap2")])
+    key, frames = ColourKey(), torch.from_numpy(np.stack(frames))
+    key.fit(frames)
+    found = key(frames[-1:])[0, 0].numpy() > 0.5
+    assert (found & truth).sum() / (found | truth).sum() > 0.6
+
+
+def test_moments_equal_their_definition_in_float64():
+    mask = scene(1, 84)[1].float()
+    blurred = ndimage.gaussian_filter(mask[0, 0].double().numpy(), 0.048 * 83 / 2, mode="constant")
+    axis, expected = np.linspace(-1, 1, 84), []
+    for mass in (blurred, blurred**4):
+        mass = mass / mass.sum()
+        y, x = mass.sum(1) @ axis, mass.sum(0) @ axis
+        expected += [3 * y, 3 * x]
+        for i, j in np.ndindex(3, 3):
+            down = np.cos(np.pi * i * ((axis - y) / 1.2 + 1) / 2)
+            across = np.cos(np.pi * j * ((axis - x) / 1.2 + 1) / 2)
+            expected.append(2 * (down @ mass @ across) / np.sqrt(1 + np.hypot(i, j)))
+    np.testing.assert_allclose(Moments(84, 3, thick=True)(mask)[0], expected, atol=3e-3)
+
+
+def test_moving_a_silhouette_changes_only_its_centre_and_haze_changes_nothing():
+    moments, mask = Moments(84, 6, thick=False), torch.zeros(1, 1, 84, 84)
+    mask[..., 30:50, 30:34] = mask[..., 46:50, 30:45] = 1
+    change = (moments(mask.roll(10, 3).clamp(min=0.1)) - moments(mask))[0]
+    assert change[1] == pytest.approx(3 * 10 * 2 / 83, abs=1e-3)
+    assert change[[0, *range(2, 38)]].abs().max() < 1e-3
+
+
+def test_a_scene_in_which_nothing_moves_gives_finite_codes():
+    method = rigs.tuned_learner(TINY | {"algo": "seqa-plus"}, 20)[0].method
+    for count in (1, 5):
+        frames = torch.zeros(count, 3, 16, 16, dtype=torch.uint8)
+        method.calibrate(frames)
+        assert all(buffer.isfinite().all() for buffer in method.buffers())
+        assert method.encode(frames).abs().max() < 1e-3
+
+
+def test_sampled_codes_belong_to_the_sampled_frames_after_the_ring_wraps():
+    settings = TINY | {"replay_capacity": 100, "masker_every": 1000, "random_steps": 1100}
+    agent = seqa.Agent("seqa-plus", Spot(), **settings | {"paste": False})
+    state = agent.learn(1000, progress=False)._trainer.state
+    replay, method = state.replay, state.learner.method
+    assert replay.frames_written > len(replay.frames)
+    state.learner.update(replay)
+    torch.manual_seed(0)
+    codes = replay.sample(16)
+    torch.manual_seed(0)
+    pixels = replay.sample(16, pixels=True)
+    for name in ("obs", "next_obs"):
+        wanted = method.encode(getattr(pixels, name).reshape(-1, 3, 16, 16)).view(16, -1)
+        torch.testing.assert_close(getattr(codes, name), wanted, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("stop", [6, 23])  # before the key is fitted, and after
+def test_a_resumed_run_equals_a_straight_one(stop, tmp_path, small_bank):
+    def train(out, steps):
+        env, out = Spot(numbered=True), tmp_path / out
+        seqa.Agent("seqa-plus", env, out=out, **TINY, keep_replay=True).learn(steps, progress=False)
+        return unpack(out / "policy.safetensors")[0]
+
+    train("resumed", stop)
+    torch.testing.assert_close(train("resumed", 35), train("straight", 35), rtol=0, atol=0)
+
+
+def test_the_policy_survives_a_background_that_it_never_saw():
+    class Elsewhere(Spot):
+        def observe(self):
+            image = super().observe()
+            image[image[..., 0] < 100] = (90, 170, 210)
+            return image
+
+    settings = TINY | {"batch_size": 32, "random_steps": 200, "discount": 0.0, "masker_every": 1}
+    settings["decoder_channels"] = 8
+    agent = seqa.Agent("seqa-plus", Spot(), **settings).learn(500, progress=False)
+    assert agent.evaluate(Elsewhere(), episodes=20)["mean"] > 4
+
+
+def test_image_jitter_is_refused():
+    with pytest.raises(seqa.SeqaError, match="Leave --jitter out"):
+        seqa.Agent("seqa-plus", Spot(), **TINY, jitter="crop")
