@@ -22,9 +22,11 @@ def random_bank(settings, device):
 
 
 def stacks(settings):
-    """An endless sliding stack of noise frames."""
+    """An endless sliding stack of frames: a bright bar on dim noise."""
     size = settings.frame_size
-    frames = torch.randint(256, (3 * (499 + settings.frame_stack), size, size), dtype=torch.uint8)
+    frames = torch.randint(32, (3 * (499 + settings.frame_stack), size, size), dtype=torch.uint8)
+    for red in frames[::3]:
+        red[torch.randint(size, ()) :][: size // 8] = 255
     frames[1500:] = frames[: len(frames) - 1500]
     return (frames[3 * (i % 500) :][: 3 * settings.frame_stack] for i in itertools.count())
 

@@ -74,13 +74,39 @@ def test_moving_a_silhouette_changes_only_its_centre_and_haze_changes_nothing():
     assert change[[0, *range(2, 38)]].abs().max() < 1e-3
 
 
-def test_a_scene_in_which_nothing_moves_gives_finite_codes():
+@pytest.mark.parametrize("brightest", [0, 255])
+def test_a_scene_in_which_nothing_or_everything_moves_is_refused(brightest):
     method = rigs.tuned_learner(TINY | {"algo": "seqa-plus"}, 20)[0].method
-    for count in (1, 5):
-        frames = torch.zeros(count, 3, 16, 16, dtype=torch.uint8)
-        method.calibrate(frames)
-        assert all(buffer.isfinite().all() for buffer in method.buffers())
-        assert method.encode(frames).abs().max() < 1e-3
+    with pytest.raises(seqa.SeqaError, match="would be blind"):
+        method.calibrate(torch.randint(brightest + 1, (100, 3, 16, 16), dtype=torch.uint8))
+
+
+def test_the_critic_loss_is_the_td_error_plus_the_forecasts():
+    quiet = {"moment_noise": 0, "error_noise": 0, "prediction": 7, "precision": "float32"}
+    learner, replay = rigs.tuned_learner(TINY | {"algo": "seqa-plus"} | quiet, 20)
+    learner.update(replay)
+    method, batch = learner.method, replay.sample(8)
+    torch.manual_seed(0)
+    loss = method.critic_loss(batch)[0]
+
+    def inputs(codes):
+        old, middle, new = codes.chunk(3, 1)
+        motion = method.motion_gain * torch.cat([middle - old, new - middle], 1)
+        return torch.cat([new, motion], 1), new
+
+    (now, pose), (after, next_pose) = inputs(batch.obs), inputs(batch.next_obs)
+    torch.manual_seed(0)
+    method.jitter(batch.obs)  # draws what the loss drew before its action
+    action, log_prob = method.actor.sample(
+        method.actor_projection(method.critic.trunk(after), batch.state)
+    )
+    future = method.target(after, batch.state, action)[0] - method.log_alpha.exp() * log_prob
+    value, forecast = method.critic.heads.predict(
+        method.critic.features(now, batch.state), batch.action
+    )
+    td = (value.double() - batch.reward - 0.95 * future).square().mean()
+    surprise = (forecast.double() - method.motion_gain * (next_pose - pose)).square().mean()
+    assert loss.item() == pytest.approx((td + 7 * surprise).item(), rel=1e-5)
 
 
 def test_sampled_codes_belong_to_the_sampled_frames_after_the_ring_wraps():

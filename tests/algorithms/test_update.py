@@ -154,6 +154,27 @@ def test_which_loss_moves_which_parameters(algo, by_critic, by_task):
     assert moved.get("auxiliary") == by_task
 
 
+def test_weight_decay_shrinks_actor_and_critic_but_not_the_temperature():
+    learner = make_learner(algo="sac", weight_decay=5.0)
+    after = dict(learner.method.named_parameters())
+    before = {name: p.clone() for name, p in after.items()}
+    for role, optimiser in learner.optimisers.items():
+        parameters = [p for group in optimiser.param_groups for p in group["params"]]
+        learner.descend(role, 0 * sum(p.sum() for p in parameters))
+    for name, value in before.items():
+        factor = 1 if name.startswith(("target", "log_alpha")) else 1 - 5.0 * 1e-3
+        torch.testing.assert_close(after[name], factor * value)
+
+
+def test_entropy_drop_sets_the_temperatures_target():
+    def loss(drop):
+        method = make_learner(algo="sac", entropy_drop=drop).method
+        _, batch, views = method.critic_loss(make_batch(method.settings, 8))
+        return method.actor_loss(batch, views)[1].item() / method.log_alpha.exp().item()
+
+    assert loss(1) - loss(0.25) == pytest.approx(0.75 * ACTIONS, rel=1e-4)
+
+
 def test_schedule_is_a_full_burst_then_one_update_a_step():
     learner = make_learner(algo="sgqn", random_steps=4, aux_every=3)
     record = []

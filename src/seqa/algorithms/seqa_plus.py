@@ -104,8 +104,13 @@ class SEQAPlus(SAC):
         moments = torch.cat([self.moments(self.key(part)) for part in frames.split(50)])
         self.code_mean.copy_(moments.mean(0))
         spread = moments.std(0, correction=0)
+        if spread.max() < 1e-4:
+            raise SeqaError(
+                "seqa-plus saw nothing move against a calm background of another colour, so it "
+                "would be blind. Start a run with more --random-steps, or with --algo svea."
+            )
         # Halfway to equal spreads: small moments count, but their noise is not blown up.
-        gain = (spread + 0.2 * spread.mean() + 1e-6).rsqrt()
+        gain = (spread + 0.2 * spread.mean()).rsqrt()
         self.code_gain.copy_(gain / root_mean_square(spread * gain).clamp(min=1e-2))
         motion = root_mean_square((moments - moments.roll(1, 0)) * self.code_gain)
         self.motion_gain.copy_(1 / motion.clamp(min=0.1))
