@@ -81,8 +81,9 @@ class SAC(nn.Module):
         self.settings, self.action_size, self.state_size = settings, action_size, state_size
         self.map_size = settings.conv_channels * settings.trunk_size**2
         self.feature_size = settings.feature_size + state_size
-        self.critic, self.actor_projection, self.actor = self.make_networks()
-        self.target = frozen_copy(self.critic)
+        critic, projection, actor = self.make_networks()
+        self.critic, self.target = critic, frozen_copy(critic)
+        self.actor_projection, self.actor = projection, actor
         self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.initial_alpha)))
         self.bank = torch.empty(0)  # the overlay images, once training starts
         self.build()
