@@ -5,6 +5,7 @@ from scipy import ndimage
 
 import seqa
 from benchmarks import rigs
+from seqa import augment
 from seqa.networks.silhouettes import ColourKey, Moments
 from seqa.policy import unpack
 from tests.support import TINY, Spot
@@ -31,6 +32,32 @@ def test_the_key_finds_a_body_that_never_leaves_the_centre_and_no_fixture():
     key.fit(frames)
     assert key(frames)[body].min() > 0.9
     assert key(frames)[~body].max() < 0.05
+
+
+def test_likeness_follows_a_colours_share_of_the_foreground():
+    frames, body = scene()
+    rare = torch.tensor([230, 100, 80], dtype=torch.uint8).view(3, 1, 1)
+    spots = body & (torch.arange(32) % 8 == 0)
+    frames = torch.where(spots, rare, frames)
+    key = ColourKey()
+    key.fit(frames)
+    likeness = key.likeness(frames / 255)
+    for where in (spots, body & ~spots):
+        expected = np.log1p(1000 * where.sum().item() / body.sum().item()) / 4
+        np.testing.assert_allclose(likeness[where], expected, rtol=0.01)
+    assert likeness[~body].max() == 0
+    assert key.likeness((BODY - 12)[None] / 255).item() == 0
+    assert key.likeness(torch.ones(1, 3, 1, 1)).item() == 0  # white is within the table
+
+
+def test_camouflage_has_patches_of_the_bodys_hue():
+    torch.manual_seed(0)
+    grey = torch.randint(256, (8, 1, 40, 40), dtype=torch.uint8).repeat(1, 3, 1, 1)
+    scenes = augment.camouflage(torch.zeros(256, 3, 32, 32), grey, BODY[None] / 255)
+    red, green, blue = scenes.unbind(1)
+    assert 0 <= scenes.min() <= scenes.max() <= 1
+    assert 0.1 < ((red > 1.1 * green) & (green > 1.2 * blue)).float().mean() < 0.6
+    assert (blue > red + 1e-6).float().mean() < 0.01
 
 
 def test_the_key_agrees_with_the_simulators_segmentation():

@@ -49,7 +49,7 @@ class SEQAPlus(SAC):
         critic_tau: float = 0.04
         moment_order: int = setting(6, "cosine moments along each axis of a silhouette", 1, 32)
         thick_parts: bool = setting(True, "also describe the silhouette's thick parts alone")
-        moment_noise: float = setting(0.4, "most noise on the moments, whose scale is 1", 0, 10)
+        moment_noise: float = setting(0.25, "most noise on the moments, whose scale is 1", 0, 10)
         error_noise: float = setting(1.5, "largest multiple of the masker's errors", 0, 10)
         prediction: float = setting(30.0, "weight of the critic's forecast of the moments", 0)
         paste: bool = setting(True, "the masker learns on generated scenes too")
@@ -155,9 +155,12 @@ class SEQAPlus(SAC):
         codes = self.describe(masks).reshape(state.shape[0], -1)
         return self.actor_projection(self.critic.trunk(self.pose_and_motion(codes)), state)
 
+    def silhouettes(self, frames: Tensor) -> Tensor:
+        return self.steady_masker(frames, self.key.likeness(frames)).sigmoid()
+
     def actor_features(self, pixels: Tensor, state: Tensor) -> Tensor:
         frames = self.acting_view(pixels).reshape(-1, 3, *pixels.shape[2:])
-        return self.features_from(self.steady_masker(frames).sigmoid(), state)
+        return self.features_from(self.silhouettes(frames), state)
 
     @torch.no_grad()
     def sampled_action(self, pixels: Tensor, state: Tensor) -> Tensor:
@@ -166,7 +169,7 @@ class SEQAPlus(SAC):
         return self.actor.sample(self.features_from(masks, state))[0]
 
     def auxiliary(self) -> Auxiliary:
-        s, averaged = self.settings, [(self.steady_masker, self.masker, 0.02)]
+        s, averaged = self.settings, [(self.steady_masker, self.masker, 0.005)]
         return Auxiliary(
             self.mask_loss, [self.masker], s.masker_lr, s.masker_every, s.masker_batch, averaged
         )
@@ -174,29 +177,32 @@ class SEQAPlus(SAC):
     def mask_loss(self, batch: Batch) -> Tensor:
         frames = batch.obs[:, -3:]
         truth = self.key(frames)
-        logits = self.masker(self.disguised(augment.to_unit(frames), truth)).float()
+        seen = self.disguised(augment.to_unit(frames), truth)
+        logits = self.masker(seen, self.key.likeness(seen)).float()
         # A speck far from the body costs little cross-entropy, but moves the moments far.
         found, wanted = self.describe(logits.sigmoid()), self.describe(truth)
         latest = (found.detach() - wanted).clamp(-2, 2)
         self.errors.copy_(torch.cat([latest, self.errors])[:KEPT_ERRORS])
         error = F.smooth_l1_loss(found, wanted, beta=0.1)
-        return F.binary_cross_entropy_with_logits(logits, truth) + truth.mean() * error
+        return F.binary_cross_entropy_with_logits(logits, truth) + 0.3 * truth.mean() * error
 
     def disguised(self, frames: Tensor, mask: Tensor) -> Tensor:
         """Body and ground are recoloured apart, and a generated scene may cover the ground."""
-        draw = torch.rand(len(frames), 1, 1, 1, device=frames.device)
+        cover, change = torch.rand(2, len(frames), 1, 1, 1, device=frames.device)
         # Six scenes in ten are opaque, some are absent, and the rest let the real one through.
-        opacity = (4 * draw - 0.6).clamp(0, 1) * self.settings.paste
+        opacity = (4 * cover - 0.6).clamp(0, 1) * self.settings.paste
+        # In clutter, colour is most of what tells the body apart, so it changes seldom and little.
+        strength = self.settings.recolour * (1 - 0.85 * opacity) * (change > 0.3 + 0.5 * opacity)
         spread = torch.rand(2, 2, len(frames), 3, 1, 1, device=frames.device) * 2 - 1
-        # In clutter, colour is most of what tells the body apart, so it changes less there.
-        gain, offset = self.settings.recolour * (1 - 0.85 * opacity) * spread
-        body, ground = torch.addcmul(0.7 * offset, frames, 1 + gain).clamp_(0, 1)
+        gain, offset = strength * spread
+        body, ground = (frames * (1 + gain)).add_(0.7 * offset).clamp_(0, 1)
         if self.settings.paste:
-            ground = ground.lerp(augment.detailed_scenery(frames, self.bank), opacity)
+            colour = (frames * mask).mean((0, 2, 3), keepdim=True)
+            ground = ground.lerp(augment.camouflage(frames, self.bank, colour), opacity)
         return ground.lerp(body, mask)
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        return self.steady_masker(images[:, -3:]).sigmoid()
+        return self.silhouettes(images[:, -3:])
 
 
 def root_mean_square(values: Tensor) -> Tensor:

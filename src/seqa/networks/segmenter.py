@@ -12,7 +12,7 @@ class Segmenter(nn.Module):
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
-        self.fine = nn.Conv2d(3, width, 4, 2, 1)
+        self.fine = nn.Conv2d(4, width, 4, 2, 1)
         self.middle = nn.Conv2d(width, 2 * width, 3, 2, 1)
         self.coarse = nn.Sequential(
             nn.Conv2d(2 * width, 3 * width, 3, 2, 1),
@@ -29,8 +29,9 @@ class Segmenter(nn.Module):
         assert self.out.bias is not None
         nn.init.constant_(self.out.bias, -4)  # most pixels are background
 
-    def forward(self, frames: Tensor) -> Tensor:
-        fine = self.fine(accelerate.conv_input(4 * frames - 2)).relu_()
+    def forward(self, frames: Tensor, hint: Tensor) -> Tensor:
+        """`hint` is one more channel: a guess at the foreground, 0 where there is none."""
+        fine = self.fine(accelerate.conv_input(torch.cat([4 * frames - 2, 2 * hint], 1))).relu_()
         middle = self.middle(fine).relu_()
         coarse = self.coarse(middle)
         # Knowing the best match in the whole frame lets it reject a lesser one.

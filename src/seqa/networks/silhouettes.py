@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-LEVELS = 16  # of each channel, in the table of colours
+LEVELS = 16  # of each channel, in the key's table of colours
+FINE_LEVELS = 32
 FITTED_FRAMES = 256
 
 
@@ -14,19 +15,26 @@ def ramp(values: Tensor, low: float, high: float) -> Tensor:
     return ((values - low) / (high - low)).clamp(0, 1)
 
 
-def colour_numbers(frames: Tensor) -> Tensor:
-    red, green, blue = (frames.int() * LEVELS >> 8).unbind(1)
-    return ((red * LEVELS + green) * LEVELS + blue).flatten()
+def colour_numbers(frames: Tensor, levels: int) -> Tensor:
+    """Each pixel's place in a table of colours. Channels run from 0 to 255."""
+    red, green, blue = (frames * (levels / 256)).int().unbind(1)
+    return ((red * levels + green) * levels + blue).flatten()
+
+
+def look_up(table: Tensor, frames: Tensor, levels: int) -> Tensor:
+    return table.index_select(0, colour_numbers(frames, levels)).view_as(frames[:, :1])
 
 
 class ColourKey(nn.Module):
     """From frames of bytes to how much of each pixel is foreground, by its colour alone."""
 
     table: Tensor
+    typical: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("table", torch.zeros(LEVELS**3))
+        self.register_buffer("typical", torch.zeros(FINE_LEVELS**3))
 
     def fit(self, frames: Tensor) -> None:
         """Foreground colours come and go, and are unlike the common colours that stay.
@@ -34,7 +42,7 @@ class ColourKey(nn.Module):
         Pooling by colour also catches a body that a tracking camera holds still.
         """
         frames = frames[:: -(-len(frames) // FITTED_FRAMES)].cpu()
-        colours = colour_numbers(frames)
+        colours = colour_numbers(frames, LEVELS)
         others = frames.roll(max(1, len(frames) // 3), 0)
         changes = (torch.maximum(frames, others) - torch.minimum(frames, others)).amax(1) / 255
         # An unseen colour counts as one that moves.
@@ -45,10 +53,17 @@ class ColourKey(nn.Module):
         palette = torch.cartesian_prod(*[torch.arange(LEVELS) / LEVELS] * 3)
         palette -= 0.6 * palette.mean(1, keepdim=True)  # shadows and tiles differ in brightness
         distance = torch.cdist(palette, palette[scenery]).amin(1)
-        self.table.copy_(ramp(change, 0.06, 0.14) * ramp(distance, 0.11, 0.3))
+        table = ramp(change, 0.06, 0.14) * ramp(distance, 0.11, 0.3)
+        self.table.copy_(table)
+        shares = colour_numbers(frames, FINE_LEVELS).bincount(table[colours], FINE_LEVELS**3)
+        self.typical.copy_((1000 * shares / shares.sum().clamp(min=1)).log1p() / 4)
 
     def forward(self, frames: Tensor) -> Tensor:
-        return self.table.index_select(0, colour_numbers(frames)).view_as(frames[:, :1])
+        return look_up(self.table, frames, LEVELS)
+
+    def likeness(self, images: Tensor) -> Tensor:
+        """How common each pixel's exact colour is in the foreground, for images in [0, 1]."""
+        return look_up(self.typical, 255 * images + 0.5, FINE_LEVELS)
 
 
 class Moments(nn.Module):
