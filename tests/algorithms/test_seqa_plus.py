@@ -109,7 +109,7 @@ def test_a_scene_in_which_nothing_or_everything_moves_is_refused(brightest):
 
 
 def test_the_critic_loss_is_the_td_error_plus_the_forecasts():
-    quiet = {"moment_noise": 0, "error_noise": 0, "prediction": 7, "precision": "float32"}
+    quiet = {"moment_noise": 0, "prediction": 7, "precision": "float32"}
     learner, replay = rigs.tuned_learner(TINY | {"algo": "seqa-plus"} | quiet, 20)
     learner.update(replay)
     method, batch = learner.method, replay.sample(8)

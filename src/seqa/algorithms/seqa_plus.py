@@ -28,7 +28,6 @@ SIZES = (
     "eval_episodes", "eval_every", "curve_episodes",
 )  # fmt: skip
 SIZED = {name: {k: v for k, v in preset.items() if k in SIZES} for name, preset in PRESETS.items()}
-KEPT_ERRORS = 512
 
 
 class CodeTrunk(nn.Sequential):
@@ -49,8 +48,7 @@ class SEQAPlus(SAC):
         critic_tau: float = 0.04
         moment_order: int = setting(6, "cosine moments along each axis of a silhouette", 1, 32)
         thick_parts: bool = setting(True, "also describe the silhouette's thick parts alone")
-        moment_noise: float = setting(0.25, "most noise on the moments, whose scale is 1", 0, 10)
-        error_noise: float = setting(1.5, "largest multiple of the masker's errors", 0, 10)
+        moment_noise: float = setting(0.3, "most noise on the moments, whose scale is 1", 0, 10)
         prediction: float = setting(30.0, "weight of the critic's forecast of the moments", 0)
         paste: bool = setting(True, "the masker learns on generated scenes too")
         recolour: float = setting(0.5, "largest relative change of a colour channel", 0, 1)
@@ -72,7 +70,6 @@ class SEQAPlus(SAC):
     code_mean: Tensor
     code_gain: Tensor
     motion_gain: Tensor
-    errors: Tensor
 
     def make_networks(self) -> tuple[Critic, Projection, NormedActor]:
         s = self.settings
@@ -93,7 +90,6 @@ class SEQAPlus(SAC):
         self.register_buffer("code_mean", torch.zeros(self.code_size))
         self.register_buffer("code_gain", torch.ones(self.code_size))
         self.register_buffer("motion_gain", torch.ones(()))
-        self.register_buffer("errors", torch.zeros(KEPT_ERRORS, self.code_size))
 
     def uses_overlays(self) -> bool:
         return self.settings.paste
@@ -129,16 +125,10 @@ class SEQAPlus(SAC):
         return torch.cat([codes[:, -size:], motion], 1)[..., None, None]
 
     def jitter(self, pixels: Tensor) -> Tensor:
-        """Codes get the masker's latest errors: one that lasts, and a smaller one a frame."""
-        s, count, device = self.settings, len(pixels), pixels.device
-        picks = torch.randint(KEPT_ERRORS, (count * (1 + s.frame_stack),), device=device)
-        errors = self.errors.index_select(0, picks).unflatten(0, (count, -1))
-        errors = errors[:, :1].add(errors[:, 1:], alpha=0.5).flatten(1)
-        # Most samples get little of either noise, or fine control could not be learnt.
-        strength = torch.rand(2, count, 1, device=device).square()
-        inputs = self.pose_and_motion(pixels.addcmul(errors, strength[0], value=s.error_noise))
-        noise = torch.randn_like(inputs)
-        return inputs.addcmul(noise, strength[1, ..., None, None], value=s.moment_noise)
+        inputs = self.pose_and_motion(pixels)
+        # Most samples get little noise, or fine control could not be learnt.
+        strength = torch.rand(len(pixels), 1, 1, 1, device=pixels.device).square()
+        return inputs.addcmul(torch.randn_like(inputs), strength, value=self.settings.moment_noise)
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
         size, heads = self.code_size, self.critic.heads
@@ -181,8 +171,6 @@ class SEQAPlus(SAC):
         logits = self.masker(seen, self.key.likeness(seen)).float()
         # A speck far from the body costs little cross-entropy, but moves the moments far.
         found, wanted = self.describe(logits.sigmoid()), self.describe(truth)
-        latest = (found.detach() - wanted).clamp(-2, 2)
-        self.errors.copy_(torch.cat([latest, self.errors])[:KEPT_ERRORS])
         error = F.smooth_l1_loss(found, wanted, beta=0.1)
         return F.binary_cross_entropy_with_logits(logits, truth) + 0.3 * truth.mean() * error
 
