@@ -77,7 +77,7 @@ def write_video(path: Path, frames: Iterable[Pixels], rate: int) -> None:
         return
     with av.open(path.absolute(), "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=rate)
-        stream.height, stream.width = first.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = first.shape[:2]
         container.mux(stream.encode(av.VideoFrame.from_ndarray(first, format="rgb24")))
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))

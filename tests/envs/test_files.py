@@ -90,7 +90,7 @@ LEVELS = [40, 120, 200]
 def write_clip(path, codec, size):
     with av.open(path, "w", format=path.suffix[1:].lower()) as container:
         stream = container.add_stream(codec, rate=7)
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for level in LEVELS:
             frame = np.full((*size[::-1], 3), level, np.uint8)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
