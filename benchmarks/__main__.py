@@ -5,14 +5,14 @@ import json
 import sys
 import traceback
 
-from benchmarks import checks, timings
+from benchmarks import checks, screen, timings
 
 COMMANDS = {
     function.__name__: function
     for function in (
         timings.update, timings.train, timings.custom, timings.act, timings.evaluate,
         timings.replay, timings.memory, timings.checkpoint, timings.startup, timings.sharing,
-        timings.report, checks.check,
+        timings.report, checks.check, screen.screen, screen.mask,
     )
 }  # fmt: skip
 ALL_ALGOS = ["drq", "svea", "seqa", "sgqn", "soda", "madi", "simgrl", "sada", "sac", "rad"]

@@ -57,6 +57,7 @@ def check(values, _rounds):
         "fresh_random_numbers": len(losses) == 3,
     }
     agrees = result["loss_error"] < 0.03 and result["gradient_cosine"] > 0.97
+    agrees &= result["captured"] == (learner.accelerator.cuda and learner.settings.cuda_graphs)
     return result | {
         "passed": agrees and result["no_extra_updates"] and result["fresh_random_numbers"]
     }

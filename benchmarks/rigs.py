@@ -1,5 +1,6 @@
 """The two learners, set up on the same made-up transitions."""
 
+import contextlib
 import itertools
 import multiprocessing
 import time
@@ -103,22 +104,33 @@ def serve(connection, make, arguments):
         connection.send(milliseconds(function, repeats))
 
 
-def interleaved(makers, rounds, repeats):
-    """Median milliseconds a call. Each contender has its own process, so that the package's
-    allocator settings cannot reach the baseline, and they take turns."""
+@contextlib.contextmanager
+def contenders(makers):
+    """A link to a process for each, so that the package's allocator settings cannot reach the
+    baseline. Sending it a count returns the milliseconds a call."""
     context = multiprocessing.get_context("spawn")
-    links, times = [], [[] for _ in makers]
+    links = []
     for make, *arguments in makers:
         ours, theirs = context.Pipe()
         process = context.Process(target=serve, args=(theirs, make, arguments), daemon=True)
         process.start()
         theirs.close()
         links.append((ours, process))
-    for _ in range(1 + rounds):
-        for (link, _), record in zip(links, times, strict=True):
-            link.send(repeats)
-            record.append(link.recv())
+    yield [link for link, _ in links]
     for link, process in links:
         link.send(0)
         process.join()
-    return [float(np.median(record[1:])) for record in times]  # the first round warms up
+
+
+def at_once(links, repeats):
+    for link in links:
+        link.send(repeats)
+    return [link.recv() for link in links]
+
+
+def interleaved(makers, rounds, repeats):
+    """Median milliseconds a call. The contenders take turns."""
+    with contenders(makers) as links:
+        at_once(links, repeats)  # warms up
+        times = [[at_once([link], repeats)[0] for link in links] for _ in range(rounds)]
+    return np.median(times, 0).tolist()

@@ -20,7 +20,7 @@ from seqa.experiments.sweep import plan
 from seqa.resolve import resolve
 from seqa.training.evaluation import Evaluator
 from seqa.training.loop import Trainer
-from seqa.training.run import RunFolder, find_runs
+from seqa.training.run import RunFolder
 
 
 def on_gpu(values):
@@ -179,29 +179,20 @@ def startup(values, rounds):
     return times
 
 
+def episodes(values):
+    trainer = Trainer(*resolve(values | {"random_steps": 4, "eval_episodes": 0}))
+    return lambda: trainer.train(trainer.state.position.step + 250, progress=False)
+
+
 def sharing(values, rounds):
-    """Total steps a second of five seeds, by how many run at once."""
-    speeds, steps = {}, rounds * 500
-    for width in (1, 2, 3, 5):
-        with tempfile.TemporaryDirectory() as out:
-            seeds = ["--seeds", *map(str, range(width))]
-            command(
-                "sweep",
-                *seeds,
-                **values,
-                steps=steps,
-                random_steps=10,
-                eval_episodes=0,
-                jobs=width,
-                out=out,
-            )
-            speeds[f"{width}_at_once"] = sum(map(steady_speed, find_runs(Path(out))))
-    return speeds
-
-
-def steady_speed(run: RunFolder):
-    first, *_, last = run.metrics()
-    return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+    """Total steps a second on walker_walk, by how many runs train at once."""
+    values = values | {"threads": 1, "replay_capacity": 10_000}
+    with rigs.contenders([(episodes, values)] * 4) as links:
+        rigs.at_once(links, 1)
+        return {
+            f"{width}_at_once": width * 250_000 / max(rigs.at_once(links[:width], rounds))
+            for width in (1, 2, 4)
+        }
 
 
 def report(values, rounds):

@@ -1,11 +1,15 @@
+import contextlib
+
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from benchmarks import checks, rigs
-from seqa.replay import Batch
+from seqa.accelerate import agrees
+from seqa.algorithms import BUILT_IN
+from seqa.algorithms.sac import SAC, Due, Learner
 from tests.support import TINY
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.mark.parametrize("algo", ["svea", "seqa", "madi", "seqa-plus"])
@@ -31,28 +35,51 @@ def test_convolutions_are_bfloat16_channels_last_and_heads_float32():
     assert seen["conv"].is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize("algo", ["seqa", "sgqn", "soda", "madi", "simgrl", "sada", "seqa-plus"])
-def test_an_update_never_reads_a_value_on_the_host(algo):
-    """Tensors on the meta device have no values, so any such read raises."""
+class NoHostTensors(TorchDispatchMode):
+    def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        seen = [part for part in tree_leaves((args, kwargs, result)) if torch.is_tensor(part)]
+        assert all(tensor.is_meta for tensor in seen), f"{function} touches the host"
+        return result
+
+
+def update_on_meta(algo, monkeypatch):
+    """Tensors there have no values, so reading one raises too."""
     learner, replay = rigs.tuned_learner(TINY | {"algo": algo, "precision": "float32"}, 20)
-    batch, own = (
-        Batch(*(tensor.to("meta") for tensor in replay.sample(8, pixels)))
-        for pixels in (False, True)
-    )
-    method = learner.method.to("meta")
+    inputs = [tensor.to("meta") for tensor in (*replay.sample(8), *replay.sample(8, pixels=True))]
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    method, learner.accelerator.device = learner.method, torch.device("meta")
     method.bank = method.bank.to("meta")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch, "is_autocast_enabled", lambda *_: False)
-        patch.setattr(
-            torch,
-            "autocast",
-            lambda *_, **__: torch.enable_grad() if torch.is_grad_enabled() else torch.no_grad(),
-        )
-        loss, jittered, views = method.critic_loss(batch)
-        losses = [loss, *method.actor_loss(jittered, views)]
-        if task := method.auxiliary():
-            losses.append(task.loss(own if task.batch_size else jittered))
-    assert all(loss.is_meta and loss.shape == () for loss in losses)
+    learner = Learner(method, learner.accelerator)
+    with NoHostTensors():
+        learner.learn(Due(actor=True, target=True, auxiliary=True), *inputs)
+        method.sampled_action(inputs[7], inputs[8])
+    return learner
+
+
+@pytest.mark.parametrize("algo", BUILT_IN)
+def test_a_whole_update_never_touches_the_host(algo, monkeypatch):
+    learner = update_on_meta(algo, monkeypatch)
+    assert all(p.grad.is_meta for p in learner.method.actor.parameters())
+
+
+def test_a_host_tensor_in_a_hook_is_caught(monkeypatch):
+    class Careless(SAC):
+        def td_noise(self, values):
+            return torch.randn(())
+
+    with pytest.raises(AssertionError, match="touches the host"):
+        update_on_meta(Careless, monkeypatch)
+
+
+def test_a_replay_may_differ_from_eager_calls_only_as_they_differ_from_each_other():
+    expected = [torch.ones(100), torch.zeros(3)]
+    noisy = [torch.ones(100), torch.full((3,), 0.01)]
+    assert agrees(noisy, expected, [torch.ones(100), torch.full((3,), -0.01)])
+    assert not agrees(noisy, expected, expected)
+    assert not agrees([torch.zeros(100), torch.zeros(3)], expected, noisy)
+    assert not agrees([torch.full((100,), torch.nan), torch.zeros(3)], expected, noisy)
 
 
 def test_failed_compilation_falls_back_in_one_line_and_leaves_no_trace(monkeypatch, caplog):
@@ -81,9 +108,3 @@ def test_failed_compilation_falls_back_in_one_line_and_leaves_no_trace(monkeypat
 def test_compiled_update(algo):
     result = checks.check({"algo": algo, "preset": "quick", "compile": True, "device": "cpu"}, 1)
     assert result["passed"] and result["compiled"], result
-
-
-@needs_gpu
-def test_captured_update():
-    result = checks.check({"algo": "seqa", "preset": "quick", "device": "cuda"}, 1)
-    assert result["passed"] and result["captured"], result

@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import gc
 import logging
 import os
 import platform
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -118,7 +120,9 @@ class Accelerator:
         wanted = settings.precision
         self.bfloat16 = has_bfloat16(self.device) if wanted == "auto" else wanted == "bfloat16"
         self.compiling = self.cuda if settings.compile is None else settings.compile
-        self.capturing = self.cuda
+        self.capturing = self.cuda and settings.cuda_graphs
+        # Its own: freeing a graph frees its stream's cuBLAS workspace, which others would share.
+        self.stream = torch.cuda.Stream(self.device) if self.cuda else None
         self.deterministic = settings.deterministic
         self.threads = settings.threads
         if self.device.type == "mps":
@@ -169,8 +173,8 @@ class Accelerator:
 class Step(Generic[T]):
     """A function of fixed-shape tensors that may change `state` in place.
 
-    On CUDA it is captured at its first call and replayed from then on, so each result is valid
-    only until the next call.
+    On CUDA it is captured at its first call, checked against an eager call, and replayed from then
+    on, so each result is valid only until the next call.
     """
 
     def __init__(
@@ -199,24 +203,75 @@ class Step(Generic[T]):
                 with (
                     rehearsal(self.state, owner.device),
                     torch._dynamo.config.patch(recompile_limit=256),
+                    # Or the heads' backward pass could be traced in bfloat16.
+                    torch._functorch.config.patch(backward_pass_autocast="off"),
                 ):
                     self.function(*self.inputs)
             except Exception as error:  # a missing compiler or an old GPU fails in many ways
                 owner.compiling = False
                 log.warning("Training without compilation, which failed: %s", describe(error))
         if owner.capturing:
-            with rehearsal(self.state, owner.device):
-                self.capture()
+            try:
+                self.graph = self.capture()
+            except RuntimeError as error:
+                owner.capturing = False
+                log.warning("Training without CUDA graphs, which failed: %s", describe(error))
         self.ready = True
 
-    def capture(self) -> None:
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):  # cuDNN picks its kernels, and lazy buffers are allocated
-                self.function(*self.inputs)
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            self.outputs = self.function(*self.inputs)
-        self.graph = graph
+    def effect(self, call: Callable[[], T]) -> list[Tensor]:
+        """What a call returns and adds to the state. The call is then undone."""
+        before = [tensor.detach().clone() for tensor in self.state]
+        with rehearsal(self.state, self.owner.device):
+            result = call()
+            changes = [now.float() - old for now, old in zip(self.state, before, strict=True)]
+            return [*changes, result.clone()] if isinstance(result, Tensor) else changes
+
+    def capture(self) -> torch.cuda.CUDAGraph:
+        def eager() -> T:
+            return self.function(*self.inputs)
+
+        def replay() -> T:
+            graph.replay()
+            return self.outputs
+
+        stream, graph = self.owner.stream, torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        try:
+            with torch.cuda.stream(stream):
+                self.effect(eager)  # cuDNN picks its kernels, and lazy buffers are allocated
+                expected, again = self.effect(eager), self.effect(eager)
+                with isolated_randomness(self.owner.device), recording(graph, stream):
+                    self.outputs = eager()
+                if not agrees(self.effect(replay), expected, again):
+                    raise RuntimeError("a replay differs from the eager call")
+        finally:
+            torch.cuda.synchronize()
+        return graph
+
+
+@contextlib.contextmanager
+def recording(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream | None) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        # Another learner's dead graph, freed in mid-capture, would spoil this one.
+        gc.collect()
+        if gc.isenabled():
+            gc.disable()
+            undo.callback(gc.enable)
+        undo.enter_context(
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+        )
+        # A read on the host then raises before it reaches CUDA, whose state stays sound.
+        undo.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.set_sync_debug_mode("error")
+        yield
+
+
+def agrees(found: list[Tensor], expected: list[Tensor], again: list[Tensor]) -> bool:
+    """Kernels that add in no fixed order differ between calls, by about as much as `again` does."""
+    wrong = [
+        (one - other).norm() > 4 * (repeat - other).norm() + 0.25 * other.norm() + 1e-6
+        for one, other, repeat in zip(found, expected, again, strict=True)
+    ]
+    lost = [one.isnan().any() > other.isnan().any() for one, other in zip(found, expected, strict=True)]
+    return not torch.stack(wrong + lost).any()

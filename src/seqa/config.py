@@ -143,6 +143,7 @@ class Settings(SettingsBase):
     device: str = machine_setting("auto", "auto, cpu, cuda, cuda:N or mps")
     precision: Literal["auto", "bfloat16", "float32"] = setting("auto", "of the convolutions")
     compile: bool | None = machine_setting(None, "torch.compile the losses; unset, on CUDA only")
+    cuda_graphs: bool = machine_setting(True, "on CUDA, replay each update as one graph")
     deterministic: bool = machine_setting(False, "bit-identical runs on a GPU too, more slowly")
     threads: int | None = machine_setting(None, "PyTorch's CPU threads", 1)
     eval_workers: int | None = machine_setting(None, "evaluation processes; unset, one a core", 1)

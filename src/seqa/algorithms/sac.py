@@ -269,7 +269,7 @@ class Learner:
 
     def adam(self, groups: list[dict[str, object]]) -> torch.optim.Adam:
         """Its state exists from the start, so that a checkpoint can fill it in place."""
-        optimiser = torch.optim.Adam(groups, fused=True, capturable=self.accelerator.capturing)
+        optimiser = torch.optim.Adam(groups, fused=True, capturable=self.accelerator.cuda)
         for group in optimiser.param_groups:
             for parameter in group["params"]:
                 optimiser.state[parameter] = {

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from seqa.accelerate import isolated_randomness
 from seqa.algorithms.sac import SAC
 from seqa.envs.adapter import Env
@@ -153,9 +155,8 @@ class Trainer:
 
     def settle(self) -> None:
         """Only a finite state may replace the last good one."""
-        self.require_finite(
-            [tensor.sum().item() for tensor in self.state.learner.tensors().values()]
-        )
+        sums = [tensor.sum().float() for tensor in self.state.learner.tensors().values()]
+        self.require_finite(torch.stack(sums).tolist())
         self.state.settle()
 
     def require_finite(self, values: list[float]) -> None:

@@ -1,5 +1,6 @@
 """What a run needs of memory and disk, and what this machine has."""
 
+import gc
 import importlib.metadata
 import platform
 import shutil
@@ -38,12 +39,19 @@ def host_memory() -> int:
     return min(limits)
 
 
+def gpu_memory(device: torch.device) -> int:
+    """What is free, once earlier agents' replays and PyTorch's cache are handed back."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
+
+
 def make_replay(
     settings: Settings, interface: Interface, device: torch.device, code_size: int
 ) -> Replay:
     """On the GPU when it fits there. Host memory is touched only as the replay fills."""
     whole = replay_bytes(settings.replay_capacity, settings.frame_size)
-    fits = device.type == "cuda" and whole + 2 * WORKING_BYTES < torch.cuda.mem_get_info(device)[0]
+    fits = device.type == "cuda" and whole + 2 * WORKING_BYTES < gpu_memory(device)
     try:
         return Replay(
             settings.replay_capacity,
