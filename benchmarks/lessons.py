@@ -42,7 +42,7 @@ def play(method, env, episode):
         stack = torch.from_numpy(obs)
         codes = method.pose_and_motion(method.encode(stack.view(-1, 3, 84, 84)).view(1, -1))
         advice = method.actor(method.actor_projection(method.critic.trunk(codes), none))[0].tanh()
-        lost ^= rng.random() < 0.05
+        lost ^= rng.random() < (0.2 if lost else 0.02)
         noise = torch.from_numpy(rng.uniform(-1, 1, advice.shape)).float()
         action = noise if lost else (advice + 0.3 * noise).clamp(-1, 1)
         yield stack, action[0], method.critic(codes, none, action)[0, 0], advice[0]

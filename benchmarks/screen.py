@@ -30,7 +30,9 @@ def pupil(kind):
             with torch.no_grad():
                 views = self.actor_views(batch, critic_views)
                 maps = self.critic.trunk(self.preprocess(joined(views)))
-            mean, spread = self.actor(self.actor_projection(maps, batch.state.repeat(len(views), 1)))
+            mean, spread = self.actor(
+                self.actor_projection(maps, batch.state.repeat(len(views), 1))
+            )
             loss = F.mse_loss(mean.tanh(), batch.discount.repeat(len(views), 1))
             return loss, 0 * (self.log_alpha + spread.sum())
 
@@ -43,6 +45,7 @@ def teach(values, updates):
     device = accelerator.device
     taught = taught._replace(frames=sized(taught.frames, s.frame_size))
     frames, stacks, action, value, advice = (tensor.to(device) for tensor in taught)
+    level = value.mean()  # a few thousand updates would be spent on reaching it
     torch.manual_seed(s.seed)
     learner = Learner(pupil(kind)(s, action.shape[1]), accelerator)
     bank = OverlayBank(s.overlays, s.image_size, s.seed, device)
@@ -53,7 +56,9 @@ def teach(values, updates):
         def sample(self, size, pixels=False):
             rows = torch.randint(len(stacks), (size,), device=device)
             obs, none = frames[stacks[rows]].flatten(1, 2), action[rows, :0]
-            return Batch(obs, none, action[rows], value[rows], advice[rows], obs[:1], none[:1])
+            return Batch(
+                obs, none, action[rows], value[rows] - level, advice[rows], obs[:1], none[:1]
+            )
 
     with accelerator.active():
         for update in range(updates):
@@ -96,9 +101,10 @@ def mask_figures(masks, bodies):
 
 def marks(method):
     exam, row = lessons.exam(method.settings.task), {}
+    level = lessons.lessons(method.settings.task).value.mean()
     for scene in ("plain", "video"):
         value, action, masks = answers(method, exam[scene], exam["action"])
-        row[f"q_{scene}"] = explained(value, exam["value"])
+        row[f"q_{scene}"] = explained(value + level, exam["value"])
         row[f"action_{scene}"] = explained(action, exam["advice"])
     return row | mask_figures(masks, exam["body"])
 

@@ -70,6 +70,13 @@ class Spot(gymnasium.Env):
         return self.observe(), reward, False, self.time == self.length, {}
 
 
+class Unrepeatable(Spot):
+    """Like a real robot's, its frames are never the same twice."""
+
+    def observe(self):
+        return super().observe() ^ np.random.default_rng().integers(2, size=(20, 24, 3), dtype="B")
+
+
 gymnasium.register("Spot-v0", Spot, kwargs={"numbered": True})
 gymnasium.register("Broken-v0", Spot, kwargs={"reward_scale": float("nan")})
 

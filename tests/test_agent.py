@@ -46,6 +46,10 @@ SAME_PICTURES = {
         lambda o: o / 127.5 - 1, box(20, 24, 3, low=-1, high=1, dtype=float)
     ),
     "stacked": lambda: wrappers.FrameStackObservation(Spot(), 3),
+    "nested": lambda: transformed(
+        lambda o: {"eyes": ({"rgb": o},)},
+        spaces.Dict(eyes=spaces.Tuple([spaces.Dict(rgb=box(20, 24, 3))])),
+    ),
     "in a dict": lambda: transformed(lambda o: {"rgb": o}, spaces.Dict(rgb=box(20, 24, 3))),
 }
 
@@ -95,6 +99,42 @@ def with_actions(space):
 def test_refusals_name_the_cure(env, cure):
     with pytest.raises(seqa.SeqaError, match=cure):
         seqa.Agent("sac", env, **TINY)
+
+
+def test_nested_vectors_are_all_read():
+    arm = spaces.Tuple([box(2, dtype=float), spaces.MultiDiscrete([3, 3])])
+    space = spaces.Tuple([spaces.Dict(arm=arm, mode=spaces.Discrete(4)), box(20, 24, 3)])
+    env = transformed(lambda o: ({"arm": ([1.5, 2.5], (0, 2)), "mode": 3}, o), space)
+    (_, state), _ = trained(env).policy.interface.read(env.reset()[0])
+    assert state.tolist() == [[1.5, 2.5, 0, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda o: o * 1.0, "from 0 to 1, and an image runs from 0 to 250"),
+        (lambda o: o / 255 - 0.5, "runs from -0.5"),
+        (lambda o: np.where(o > 249, np.nan, o / 255), "NaN"),
+    ],
+)
+def test_pixels_outside_their_range_are_refused(change, cause):
+    with pytest.raises(seqa.SeqaError, match=cause):
+        trained(transformed(change, box(20, 24, 3, high=1, dtype=float)))
+
+
+def test_rewards_are_single_finite_numbers_in_training_and_evaluation():
+    agent = trained(Spot(reward_scale=np.ones(1)), action_repeat=2)
+    assert agent.evaluate(episodes=1) == agent.evaluate(Spot(), episodes=1)
+    for scale, cure in ((np.nan, "finite"), (np.ones(2), "one number")):
+        with pytest.raises(seqa.SeqaError, match=cure):
+            agent.evaluate(Spot(reward_scale=scale))
+
+
+def test_saturated_actions_lie_within_a_float64_space():
+    space = spaces.Box(np.array([-0.1, 0.7]), np.array([0.1, 0.9]), dtype=np.float64)
+    interface = seqa.Agent("sac", with_actions(space), **TINY).policy.interface
+    for action in interface.scale_action(torch.tensor([[1.0, 1], [-1, -1]])):
+        assert space.contains(action.numpy())
 
 
 def test_history_batches_and_saving(tmp_path):
@@ -165,8 +205,11 @@ def test_agent_writes_the_command_lines_folder_and_a_script_resumes(tmp_path, sp
     assert torch.equal(before, torch.get_rng_state())
     assert rows == RunFolder(tmp_path).metrics()
     assert timeless(rows) == timeless(RunFolder(spot_run).metrics())
-    for name in ("config.json", "policy.safetensors"):
-        assert (tmp_path / name).read_bytes() == (spot_run / name).read_bytes()
+    ours, theirs = (RunFolder(run).config() | {"chosen": None} for run in (tmp_path, spot_run))
+    assert ours == theirs | {"keep_replay": True}
+    torch.testing.assert_close(
+        *(seqa.load(run).method.state_dict() for run in (tmp_path, spot_run)), rtol=0, atol=0
+    )
     assert first.evaluate(episodes=2) == again.evaluate(episodes=2)
 
 
@@ -218,9 +261,10 @@ def test_onnx_agrees_with_predict(algo, tmp_path, cli):
         "drq": SAME_PICTURES["stacked"],
         "svea": SAME_PICTURES["unit floats"],
     }.get(algo, Spot)()
-    trained(env, algo).save(tmp_path / "policy.safetensors")
-    cli("export", tmp_path, tmp_path / "policy.onnx")
+    trained(env, algo, action_repeat=2).save(tmp_path / "policy.safetensors")
+    assert "action repeat is 2" in cli("export", tmp_path, tmp_path / "policy.onnx")
     policy, session = seqa.load(tmp_path), onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert session.get_modelmeta().custom_metadata_map["action_repeat"] == "2"
     for size in (1, 5):
         space = gymnasium.vector.utils.batch_space(env.observation_space, size)
         space.seed(0)

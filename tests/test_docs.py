@@ -1,5 +1,6 @@
 """The documentation's examples run, with tiny settings in place of their long ones."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -70,18 +71,14 @@ def test_python_examples(page, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout(source, tmp_path):
-    pip = [sys.executable, "-m", "pip", "-q"]
-    target = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", ROOT], check=True)
-        (target,) = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "install", "--no-deps", "--target", "site", target], check=True)
-    variables = gl.user_environment() | {"PYTHONPATH": str(tmp_path / "site")}
-    where = subprocess.check_output(
-        [sys.executable, "-c", "import seqa; print(seqa)"], env=variables
-    )
-    assert str(tmp_path / "site").encode() in where
+@pytest.mark.parametrize("source", ["clone", "git"])
+def test_a_plain_install_trains(source, tmp_path):
+    """In a new environment, with the default build of PyTorch, which brings Triton."""
+    subprocess.run([sys.executable, "-m", "venv", "site"], check=True)
+    target = ROOT if source == "clone" else f"git+{ROOT.as_uri()}"
+    subprocess.run(["site/bin/pip", "install", "-q", target], check=True)
+    variables = gl.user_environment()
     for words in (["train", *SHORT], ["report", "runs"], ["doctor"]):
         subprocess.run([tmp_path / "site/bin/seqa", *words], env=variables, check=True)
+    (system,) = tmp_path.glob("runs/**/system.json")
+    assert json.loads(system.read_text())["commit"]

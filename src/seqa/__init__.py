@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from seqa.envs.control import ControlEnv
     from seqa.policy import Policy, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Agent", "Policy", "SeqaError", "load", "make"]
 _LAZY = {"Agent": "seqa.agent", "Policy": "seqa.policy", "load": "seqa.policy"}
 

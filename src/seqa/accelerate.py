@@ -16,9 +16,11 @@ from torch import Tensor
 
 from seqa.config import Settings
 from seqa.errors import SeqaError, describe
+from seqa.native import collection_paused, load_triton
 
 log = logging.getLogger("seqa")
 T = TypeVar("T")
+load_triton()
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,6 +40,12 @@ def has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def choose_precision(settings: Settings) -> str:
+    if settings.precision != "auto":
+        return settings.precision
+    return "bfloat16" if has_bfloat16(choose_device(settings.device)) else "float32"
 
 
 def keep_freed_memory() -> None:
@@ -117,8 +125,8 @@ class Accelerator:
     def __init__(self, settings: Settings) -> None:
         self.device = choose_device(settings.device)
         self.cuda = self.device.type == "cuda"
-        wanted = settings.precision
-        self.bfloat16 = has_bfloat16(self.device) if wanted == "auto" else wanted == "bfloat16"
+        self.precision = choose_precision(settings)
+        self.bfloat16 = self.precision == "bfloat16"
         self.compiling = self.cuda if settings.compile is None else settings.compile
         self.capturing = self.cuda and settings.cuda_graphs
         # Its own: freeing a graph frees its stream's cuBLAS workspace, which others would share.
@@ -129,10 +137,6 @@ class Accelerator:
             self.compiling = False
             log.warning("Apple's MPS runs without compilation.")
         keep_freed_memory()
-
-    @property
-    def precision(self) -> str:
-        return "bfloat16" if self.bfloat16 else "float32"
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -254,9 +258,7 @@ def recording(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream | None) -> 
     with contextlib.ExitStack() as undo:
         # Another learner's dead graph, freed in mid-capture, would spoil this one.
         gc.collect()
-        if gc.isenabled():
-            gc.disable()
-            undo.callback(gc.enable)
+        undo.enter_context(collection_paused())
         undo.enter_context(
             torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
         )
@@ -273,5 +275,7 @@ def agrees(found: list[Tensor], expected: list[Tensor], again: list[Tensor]) -> 
         (one - other).norm() > 4 * (repeat - other).norm() + 0.25 * other.norm() + 1e-6
         for one, other, repeat in zip(found, expected, again, strict=True)
     ]
-    lost = [one.isnan().any() > other.isnan().any() for one, other in zip(found, expected, strict=True)]
+    lost = [
+        one.isnan().any() > other.isnan().any() for one, other in zip(found, expected, strict=True)
+    ]
     return not torch.stack(wrong + lost).any()

@@ -1,19 +1,26 @@
 """The Python front door."""
 
-from collections.abc import Sequence
+import contextlib
+import logging
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from seqa.algorithms.sac import SAC
-from seqa.config import Rule, coerce
-from seqa.envs.adapter import Env, adapt, describe_env
+from seqa.config import MOST_EPISODES, Rule, coerce
+from seqa.envs.adapter import Env, Recipe, borrowed, describe_env
+from seqa.envs.modes import Mode
 from seqa.errors import SeqaError
+from seqa.policy import Policy
 from seqa.resolve import resolve
-from seqa.training.evaluation import Evaluator, summarise
+from seqa.training.evaluation import Evaluator, summarise, undisturbed
 from seqa.training.loop import Trainer
+from seqa.training.run import RunFolder
 from seqa.training.trackers import Callback
+
+log = logging.getLogger("seqa")
 
 
 class Agent:
@@ -37,32 +44,65 @@ class Agent:
                 raise SeqaError(
                     f"This environment has {name}={facts[name]!r}. Set it in seqa.make."
                 )
-        if out is None:
-            if settings.get("tensorboard") or settings.get("wandb"):
-                raise SeqaError(
-                    "TensorBoard and W&B keep their files in the run's folder. Give out=."
-                )
-            if not any(name.startswith("eval_") for name in settings):
-                settings["eval_episodes"] = 0  # nobody would read the scores
-        kind, self.settings = resolve({**settings, **facts, "algo": algo})
+        if out is not None:
+            settings.setdefault("keep_replay", True)  # another `learn` may follow, after a kill too
+        elif settings.get("tensorboard") or settings.get("wandb"):
+            raise SeqaError("TensorBoard and W&B keep their files in the run's folder. Give out=.")
+        elif not any(name.startswith("eval_") for name in settings):
+            settings["eval_episodes"] = 0  # nobody would read the scores
+        values = {**settings, **facts, "algo": algo}
+        self._folder = None if out is None else RunFolder(out)
+        kind, self.settings = self._folder.resolve(values) if self._folder else resolve(values)
+        self._default_steps = resolve(values)[1].steps
+        self._named = isinstance(env, str)
         own_env = None if isinstance(env, str) else env
         self._trainer = Trainer(kind, self.settings, own_env, None if out is None else Path(out))
         self._steps_asked = 0
-        self.policy = self._trainer.state.policy
+        self._learning = self._policy_used = False
+        if self._trainer.keeper:
+            self._trainer.keeper.adopt_policy()
+
+    @property
+    def policy(self) -> Policy:
+        """The policy as of the steps asked for; before any `learn`, the folder's latest."""
+        policy = self._trainer.state.policy
+        if self._is_past():
+            raise SeqaError(
+                f"This run is at step {policy.step:,}, and kept no policy of step "
+                f"{self._steps_asked:,}. Call learn() for at least the difference first."
+            )
+        self._policy_used = True
+        return policy
+
+    def _is_past(self) -> bool:
+        return not self._learning and 0 < self._steps_asked < self._trainer.state.policy.step
 
     def learn(
         self, steps: int | None = None, callback: Callback | None = None, progress: bool = True
     ) -> Self:
         """Train for `steps` more, by default the preset's. `callback` gets each row of metrics.
 
-        Steps that the run folder already holds count, so the same script resumes.
+        Steps that the run folder already holds count, so the same script resumes. A policy that
+        was used between two calls is kept there, and the script finds it again at that point.
         """
-        more = coerce("steps", self.settings.steps if steps is None else steps, int, Rule(low=1))
+        more = coerce("steps", self._default_steps if steps is None else steps, int, Rule(low=1))
+        if self._learning:
+            raise SeqaError(
+                "learn() was called from its own callback. Call it after this one ends."
+            )
+        state = self._trainer.state
+        if self._folder and self._policy_used and 0 < self._steps_asked == state.policy.step:
+            stage = self._folder.stage(self._steps_asked)
+            if not stage.exists():
+                state.policy.save(stage)
+        self._learning = True
         try:
             self._trainer.train(self._steps_asked + more, callback, progress)
         except BaseException:
-            self._steps_asked = max(self._steps_asked, self._trainer.state.position.step)
+            self._steps_asked = max(self._steps_asked, state.position.step)
             raise
+        finally:
+            self._learning = self._policy_used = False
         self._steps_asked += more
         return self
 
@@ -70,19 +110,30 @@ class Agent:
         self, env: Env | None = None, episodes: int = 10, seed: int | None = None
     ) -> dict[str, Any]:
         """`{"mean": ..., "returns": [...]}`, by default on the training environment."""
-        episodes = coerce("episodes", episodes, int, Rule(low=1))
-        env = self._trainer.state.env if env is None else adapt(env, self.settings.action_repeat)
-        self.policy.interface.require_same_actions(env)
-        with Evaluator() as evaluator:
-            return summarise(evaluator.play(self.policy, env, episodes, seed))
+        episodes = coerce("episodes", episodes, int, Rule(low=1, high=MOST_EPISODES))
+        policy, state = self.policy, self._trainer.state
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(undisturbed(policy))
+            source: Recipe | Env = Recipe.of(self.settings, Mode("train"))
+            if env is not None or not self._named:
+                repeat = self.settings.action_repeat
+                source = state.env if env is None else stack.enter_context(borrowed(env, repeat))
+                policy.interface.require_same_actions(source)
+                if source.unwrapped is state.env.unwrapped:
+                    state.collector.left_as = None
+            evaluator = stack.enter_context(Evaluator(self.settings.eval_workers))
+            return summarise(evaluator.play(policy, source, episodes, seed))
 
     def predict(self, observation: Any) -> np.ndarray:
         """The mean action for one observation or a batch, as the environment gives them."""
         return self.policy.predict(observation)
 
-    def reset(self, rows: Sequence[int] | None = None) -> None:
-        """An episode starts: forget past frames."""
-        self.policy.reset(rows)
+    def reset(self, rows: ArrayLike | None = None) -> None:
+        """An episode starts: forget past frames, of all rows, or of those indexed or masked."""
+        self._trainer.state.policy.reset(rows)
 
     def save(self, path: str | Path) -> None:
-        self.policy.save(path)
+        if self._is_past() and Path(path).is_file():
+            log.warning("%s stays as it is: the run is past step %d.", path, self._steps_asked)
+        else:
+            self.policy.save(path)

@@ -23,6 +23,7 @@ Rendering = Literal["exact", "fast"]
 Keying = Literal["hard", "easy"]
 ImageLayout = Literal["auto", "hw", "hwc", "chw", "thw", "thwc", "tchw"]
 ImageRange = Literal["auto", "bytes", "unit", "signed"]
+MOST_EPISODES = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,12 +41,8 @@ def setting(
     return dataclasses.field(default=default, metadata={"rule": Rule(help, low, high, role)})
 
 
-def evaluation_setting(default: Any, help: str, low: float = -math.inf) -> Any:
-    return setting(default, help, low, role="evaluation")
-
-
-def machine_setting(default: Any, help: str, low: float = -math.inf) -> Any:
-    return setting(default, help, low, role="machine")
+evaluation_setting = functools.partial(setting, role="evaluation")
+machine_setting = functools.partial(setting, role="machine")
 
 
 @typing.dataclass_transform(kw_only_default=True)
@@ -53,6 +50,8 @@ class SettingsBase:
     """A dataclass whose subclasses are dataclasses too, so that their fields become flags."""
 
     __dataclass_fields__: typing.ClassVar[dict[str, dataclasses.Field[Any]]]
+    # What the user gave, apart from what a preset, a method or a task supplied. It is no field.
+    chosen: Mapping[str, Any] = types.MappingProxyType({})
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(kw_only=True)(cls)
@@ -136,7 +135,9 @@ class Settings(SettingsBase):
     overlays: str | None = setting(None, "a folder of photographs; unset, generated images")
 
     eval_modes: tuple[str, ...] | None = evaluation_setting(None, "unset: train and synthetic")
-    eval_episodes: int = evaluation_setting(30, "episodes a mode at the end; 0 for none", 0)
+    eval_episodes: int = evaluation_setting(
+        30, "episodes a mode at the end; 0 for none", 0, MOST_EPISODES
+    )
     eval_every: int = evaluation_setting(10_000, "steps between evaluations; 0 for none", 0)
     curve_episodes: int = evaluation_setting(10, "most episodes a mode before the end", 1)
 
@@ -145,8 +146,10 @@ class Settings(SettingsBase):
     compile: bool | None = machine_setting(None, "torch.compile the losses; unset, on CUDA only")
     cuda_graphs: bool = machine_setting(True, "on CUDA, replay each update as one graph")
     deterministic: bool = machine_setting(False, "bit-identical runs on a GPU too, more slowly")
-    threads: int | None = machine_setting(None, "PyTorch's CPU threads", 1)
-    eval_workers: int | None = machine_setting(None, "evaluation processes; unset, one a core", 1)
+    threads: int | None = machine_setting(None, "PyTorch's CPU threads", 1, 1024)
+    eval_workers: int | None = machine_setting(
+        None, "evaluation processes; unset, one a core", 1, 1024
+    )
     checkpoint_seconds: float = machine_setting(300.0, "time between saves", 0)
     keep_replay: bool = machine_setting(False, "keep the last checkpoint, to extend the run later")
     tensorboard: bool = machine_setting(False, "also log to TensorBoard")
@@ -175,6 +178,16 @@ class Settings(SettingsBase):
     def trunk_size(self) -> int:
         """Side of the trunk's output."""
         return functools.reduce(lambda side, s: (side - 3) // s + 1, self.strides, self.image_size)
+
+    @property
+    def update_bytes(self) -> int:
+        """The least that an update holds: images, maps, and weights with their Adam moments."""
+        images = 2 * 3 * self.frame_stack * self.image_size**2
+        maps = self.conv_channels * self.trunk_size**2
+        weights = 2 * maps * self.feature_size + 2 * self.hidden_size**2
+        weights += 9 * (self.conv_layers - 1) * self.conv_channels**2
+        sample = 4 * images + 2 * self.conv_layers * maps + 8 * self.hidden_size
+        return self.batch_size * sample + 16 * weights
 
     @property
     def frame_size(self) -> int:

@@ -8,6 +8,10 @@ class SeqaError(ValueError):
     """A fault that the user can cure. The message is one line: the cause, then the cure."""
 
 
+class BlankFrames(SeqaError):
+    """What was learnt since the frames went blank must not be saved."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the work, and everything needed to resume it is saved."""
 
@@ -30,3 +34,8 @@ def describe(error: BaseException) -> str:
 
 def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB"
+
+
+def figure(value: float) -> str:
+    """A return, with three figures even if it is small."""
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"

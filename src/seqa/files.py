@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk leaves the old content whole."""
 
+import itertools
 import json
 import os
 import uuid
@@ -9,6 +10,7 @@ from typing import Any
 from seqa.errors import SeqaError, describe
 
 PARTIAL_SUFFIX = ".partial"
+PARTIAL_PATTERN = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -22,6 +24,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def unused(path: Path) -> Path:
+    """This path or, if it is taken, the first free one with a number added."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(free for free in itertools.chain([path], numbered) if not free.exists())
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -9,11 +9,20 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from seqa.config import Settings
-from seqa.envs.images import RANGES, guess_layout, guess_range, split_space, stacks_frames
-from seqa.errors import SeqaError
+from seqa.envs.images import (
+    RANGES,
+    check_pixels,
+    guess_layout,
+    guess_range,
+    pick,
+    split_space,
+    stacks_frames,
+)
+from seqa.errors import BlankFrames, SeqaError
 from seqa.replay import Observation
 
 
@@ -115,21 +124,24 @@ class Interface:
     def read(self, observation: Any) -> tuple[Observation, bool]:
         """One observation or a batch, as a batch; and whether it was one."""
         keys = [] if self.image_key is None else [self.image_key, *self.state_sizes]
-        if isinstance(observation, Mapping) != bool(keys) or any(
-            k not in observation for k in keys
-        ):
+        image, *vectors = [pick(observation, key) for key in keys] or [observation]
+        if any(part is None or isinstance(part, Mapping) for part in (image, *vectors)):
             raise SeqaError(
                 f"This policy takes {f'a dict with keys {keys}' if keys else 'an image'}."
             )
-        image = np.asarray(observation[self.image_key] if keys else observation)
+        image = np.asarray(image)
         layout = self.layout_of(image)
+        check_pixels(image, self.image_range)
         batched = image.ndim > len(layout)
         images = torch.from_numpy(np.array(image, ndmin=len(layout) + 1, order="C"))
-        parts = [np.asarray(observation[k], np.float32).reshape(len(images), -1) for k in keys[1:]]
-        state = np.concatenate([np.empty((len(images), 0), np.float32), *parts], 1)
-        if state.shape[1] != self.state_size or not np.isfinite(state).all():
-            raise SeqaError(f"The state must be finite numbers, with sizes {self.state_sizes}.")
-        return Observation(self.frames(images, layout), torch.from_numpy(state)), batched
+        parts = [np.empty((len(images), 0), np.float32)]
+        for vector, (key, size) in zip(vectors, self.state_sizes.items(), strict=True):
+            part = np.asarray(vector, np.float32)
+            if part.size != len(images) * size or not np.isfinite(part).all():
+                raise SeqaError(f"Observation {key!r} must be {size} finite numbers, not {vector}.")
+            parts.append(part.reshape(len(images), size))
+        state = torch.from_numpy(np.concatenate(parts, 1))
+        return Observation(self.frames(images, layout), state), batched
 
     def layout_of(self, image: np.ndarray) -> str:
         """The training layout; or its twin, for a frame with its channels at the other end."""
@@ -139,15 +151,6 @@ class Interface:
                 f"This policy takes images like {tuple(self.image_shape)}, or a batch of them, not "
                 f"shape {shape}. For a state-only environment, give it env.render()."
             )
-        if image.dtype == np.uint8 and self.image_range != "bytes" and image.max() > 1:
-            raise SeqaError(f"This policy takes pixels in {RANGES[self.image_range]}, not bytes.")
-        if (
-            image.dtype.kind == "f"
-            and self.image_range == "bytes"
-            and image.max() <= 1
-            and (image % 1).any()
-        ):
-            raise SeqaError("This policy takes pixels from 0 to 255, not from 0 to 1.")
         if self.layout in ("chw", "hwc"):
             channels = (1, 3, 3 * self.frame_stack)
             fits = {"chw": shape[-3] in channels, "hwc": shape[-1] in channels}
@@ -166,7 +169,16 @@ class Interface:
         """From the actor's [-1, 1] to the environment's bounds and shape."""
         low, high = torch.tensor(self.action_low), torch.tensor(self.action_high)
         scaled = (high + low) / 2 + action.reshape(-1, *low.shape) * ((high - low) / 2)
-        return torch.minimum(torch.maximum(scaled, low), high)
+        least, most = (torch.tensor(bound) for bound in self.inner_bounds)
+        return torch.minimum(torch.maximum(scaled, least), most)
+
+    @functools.cached_property
+    def inner_bounds(self) -> list[Any]:
+        """The actions' bounds in float32, rounded inward so that a float64 space contains them."""
+        exact = np.array([self.action_low, self.action_high])
+        near = exact.astype(np.float32)
+        outside = np.stack([near[0] < exact[0], near[1] > exact[1]])
+        return np.where(outside, np.nextafter(near, near[::-1]), near).tolist()
 
 
 class FrameHistory:
@@ -177,11 +189,18 @@ class FrameHistory:
         self.stack: Tensor | None = None
         self.restarting: list[int] = []
 
-    def reset(self, rows: list[int] | None = None) -> None:
+    def reset(self, rows: ArrayLike | None = None) -> None:
+        """`rows` are indices, or a boolean for each row."""
         if rows is None:
             self.stack, self.restarting = None, []
-        else:
-            self.restarting += rows
+        elif self.stack is not None and np.size(rows):
+            try:
+                self.restarting += np.arange(len(self.stack))[np.ravel(rows)].tolist()
+            except IndexError as error:
+                raise SeqaError(
+                    f"The batch has {len(self.stack)} rows, so {rows} does not fit. Give reset() "
+                    "their indices, or a boolean for each."
+                ) from error
 
     def push(self, frames: Tensor) -> Tensor:
         if frames.shape[1] == self.channels:
@@ -208,3 +227,26 @@ class EpisodeView:
     def __call__(self, raw: Any) -> Observation:
         (frames, state), _ = self.interface.read(raw)
         return Observation(self.history.push(frames)[0], state[0])
+
+
+class BlankWatch:
+    """Stops work on a camera that has gone blank for good, but not on one that blinks."""
+
+    LONGEST = 1000
+    LONGEST_OVER_EPISODES = 50
+
+    def __init__(self) -> None:
+        self.streak = 0
+        self.blank_episode = False
+
+    def see(self, pixels: Tensor, first: bool = False, last: bool = False) -> None:
+        frame = pixels[-3:].numpy()
+        blank = bool((frame == frame[:, :1, :1]).all())
+        self.streak = blank * (self.streak + 1)
+        self.blank_episode = blank and (first or self.blank_episode)
+        whole = last and self.blank_episode
+        if self.streak >= (self.LONGEST_OVER_EPISODES if whole else self.LONGEST):
+            raise BlankFrames(
+                f"The environment's last {self.streak:,} frames were blank, so its camera or "
+                "renderer has failed. Check its images, and any other use of OpenGL here."
+            )

@@ -1,5 +1,7 @@
 """Finding, reading and writing pictures and videos."""
 
+import io
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,9 +9,10 @@ from pathlib import Path
 import av
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from seqa.errors import SeqaError, describe
+from seqa.files import write_atomically
 
 Pixels = NDArray[np.uint8]
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
@@ -43,9 +46,14 @@ def read_picture(path: Path, at_least: int) -> Image.Image:
     try:
         with Image.open(path) as file:
             file.draft("RGB", (at_least, at_least))
-            picture = ImageOps.exif_transpose(file)
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            picture, orientation = file.copy(), file.getexif().get(ExifTags.Base.Orientation)
+    except Exception as error:  # Pillow's decoders raise many kinds
         raise SeqaError(f"Cannot read {path} ({describe(error)}). Replace or remove it.") from error
+    # Only that tag is kept: turning a picture rewrites the others, and fails on a mistyped one.
+    picture.info = {}
+    if isinstance(orientation, int):
+        picture.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode == "I;16":  # Pillow's own conversion clips at 255 instead of scaling
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     return picture.convert("RGB")
@@ -68,17 +76,18 @@ def write_video(path: Path, frames: Iterable[Pixels], rate: int) -> None:
     """Write an mp4 or a gif, by the path's suffix. Sides must be even."""
     if path.suffix.lower() not in (".mp4", ".gif"):
         raise SeqaError(f"Cannot write {path}. Name a file that ends in .mp4 or .gif.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    frames = iter(frames)
+    frames, content = iter(frames), io.BytesIO()
     first = next(frames)
     if path.suffix.lower() == ".gif":
         rest = map(Image.fromarray, frames)
-        Image.fromarray(first).save(path, append_images=rest, duration=1000 / rate, loop=0)
-        return
-    with av.open(path.absolute(), "w", format="mp4") as container:
-        stream = container.add_stream("h264", rate=rate)
-        stream.codec_context.height, stream.codec_context.width = first.shape[:2]
-        container.mux(stream.encode(av.VideoFrame.from_ndarray(first, format="rgb24")))
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
-        container.mux(stream.encode())
+        Image.fromarray(first).save(
+            content, "GIF", save_all=True, append_images=rest, duration=1000 / rate, loop=0
+        )
+    else:
+        with av.open(content, "w", format="mp4") as container:
+            stream = container.add_stream("h264", rate=rate)
+            stream.codec_context.height, stream.codec_context.width = first.shape[:2]
+            for frame in itertools.chain([first], frames):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+            container.mux(stream.encode())
+    write_atomically(path, content.getvalue())

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from seqa import accelerate, algorithms
@@ -17,11 +18,12 @@ from seqa.algorithms.sac import SAC
 from seqa.errors import SeqaError, describe
 from seqa.files import check_format, write_atomically
 from seqa.interface import FrameHistory, Interface
+from seqa.migration import FORMAT, upgrade
 from seqa.plugins import refuse_untyped
 from seqa.replay import Observation
 
-FORMAT = 1
 FILE_NAME = "policy.safetensors"
+Method = str | type[SAC]
 
 
 def pack(tensors: dict[str, Tensor], header: dict[str, Any]) -> bytes:
@@ -34,6 +36,8 @@ def unpack(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("seqa", "{}"))
             check_format(header.get("format"), FORMAT, path)
+            if "settings" in header:
+                header["settings"] = upgrade(header["settings"], header["format"], path)
             return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, json.JSONDecodeError) as error:
         raise SeqaError(
@@ -43,7 +47,7 @@ def unpack(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 class Policy:
     def __init__(self, method: SAC, interface: Interface) -> None:
-        self.method, self.interface, self.step = method, interface, 0
+        self.method, self.interface, self.step = method.eval(), interface, 0
         self.settings = method.settings
         self.history = FrameHistory(interface.frame_stack)
 
@@ -51,9 +55,9 @@ class Policy:
     def device(self) -> torch.device:
         return self.method.log_alpha.device
 
-    def reset(self, rows: Sequence[int] | None = None) -> None:
-        """An episode starts: forget past frames, of the whole batch or of these rows."""
-        self.history.reset(None if rows is None else [int(row) for row in rows])
+    def reset(self, rows: ArrayLike | None = None) -> None:
+        """An episode starts: forget past frames, of all rows, or of those indexed or masked."""
+        self.history.reset(rows)
 
     def predict(self, observation: Any) -> np.ndarray:
         """The mean action, in the environment's units, for one observation or a batch."""
@@ -91,19 +95,30 @@ class Policy:
         self.step = header["step"]
 
 
-def load(path: str | Path, device: str = "cpu", algo: str | type[SAC] | None = None) -> Policy:
-    """Open a policy file or a run's folder. A method of your own must be named in `algo`."""
+def trusted_class(path: Path, stored: str, algo: Method | Sequence[Method] | None) -> type[SAC]:
+    typed = [algo] if isinstance(algo, str | type) else algo
+    if not typed or ":" not in stored:
+        refuse_untyped(path, algo=stored)
+        return algorithms.find(stored)[1]
+    kinds = dict(map(algorithms.find, typed))
+    # Its module may have moved.
+    namesakes = [name for name in kinds if name.rpartition(":")[2] == stored.rpartition(":")[2]]
+    if stored not in kinds and len(namesakes) != 1:
+        raise SeqaError(
+            f"{path} was trained by {stored}, not {' or '.join(kinds)}. Give that class as --algo."
+        )
+    return kinds.get(stored) or kinds[namesakes[0]]
+
+
+def load(
+    path: str | Path, device: str = "cpu", algo: Method | Sequence[Method] | None = None
+) -> Policy:
+    """Open a policy file or a run's folder. A method of your own must be among those in `algo`."""
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     _, header = unpack(path)
     if "interface" not in header:
         raise SeqaError(f"{path} is not a policy. Name a run's folder or its {FILE_NAME}.")
-    stored = header["settings"]["algo"]
-    if algo is None or ":" not in stored:
-        refuse_untyped(path, algo=stored)
-        algo = stored
-    name, kind = algorithms.find(algo)
-    if name.rpartition(":")[2] != stored.rpartition(":")[2]:  # its module may have moved
-        raise SeqaError(f"{path} was trained by {stored}, not {name}. Give that class as --algo.")
+    kind = trusted_class(path, header["settings"]["algo"], algo)
     interface = Interface(**header["interface"])
     with accelerate.isolated_randomness(torch.device("cpu")):
         method = kind(

@@ -179,6 +179,23 @@ class Replay:
             "values": (self.values, transitions),
         }
 
+    def forget(self, lost: list[tuple[str, range]]) -> None:
+        """Drop the transitions that need these rows of these rings, and close the gaps."""
+        numbers = torch.arange(self.first, self.end, device=self.stacks.device)
+        stacks, whole = self.stacks[numbers % self.capacity], numbers >= 0
+        newest = [*self.current_frames, *(n for step in self.pending for n in step.frames)]
+        for ring, rows in lost:
+            of_frames = ring in ("frames", "codes")
+            needed = stacks.flatten(1) if of_frames else numbers[:, None]
+            whole &= ((needed < rows.start) | (needed >= rows.stop)).all(1)
+            if of_frames and any(number in rows for number in newest):
+                self.pending, self.current_frames = deque(), []
+        kept = numbers[whole] % self.capacity
+        self.first = self.end - len(kept)
+        moved = numbers[len(numbers) - len(kept) :] % self.capacity
+        self.stacks[moved], self.values[moved] = self.stacks[kept], self.values[kept]
+        self.oldest_frame[:] = self.stacks[:, 0, 0].cpu().numpy()
+
     def cursor(self) -> dict[str, Any]:
         """All that a checkpoint needs beside the rings, as JSON values."""
         return {

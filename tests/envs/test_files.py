@@ -14,6 +14,7 @@ import seqa
 from seqa import media
 from seqa.envs import backgrounds, data
 from seqa.envs.modes import Mode
+from seqa.overlays import PhotoFolder
 from tests.support import SHARED, flags, needs_shared
 
 CONTENT = b"a colour table" * 1000
@@ -30,6 +31,7 @@ def server(monkeypatch, tmp_path):
             requests.append(self.path)
             fault = script.pop(0) if script else None
             self.send_response(503 if fault == "busy" else 200)
+            self.send_header("Retry-After", "7" if script else "4000")
             self.send_header("Content-Length", str(len(CONTENT)))
             self.end_headers()
             self.wfile.write({"short": CONTENT[:50], "wrong": CONTENT[::-1]}.get(fault, CONTENT))
@@ -49,13 +51,19 @@ def server(monkeypatch, tmp_path):
         httpd.shutdown()
 
 
-def test_download_retries_and_happens_once(server, tmp_path, cli):
-    script, requests = server
+def test_a_long_wait_is_not_sat_out(server, refused):
+    server[0].append("busy")
+    assert "a wait of 4,000 s" in refused("data")
+
+
+def test_download_waits_as_asked_and_happens_once(server, tmp_path, cli, monkeypatch):
+    (script, requests), waits = server, []
+    monkeypatch.setattr(data.time, "sleep", waits.append)
     script += ["busy", "short"]
     cli("data")
     cli("data")
     assert (tmp_path / NAME).read_bytes() == CONTENT
-    assert requests == [f"/{NAME}"] * 3
+    assert requests == [f"/{NAME}"] * 3 and waits == [0, 7, 0]
 
 
 def test_a_wrong_download_is_never_kept(server, tmp_path, refused):
@@ -128,3 +136,20 @@ def test_a_broken_background_is_named(tmp_path, cartpole_run, refused):
     assert "holds no" in refused("eval", cartpole_run, "--backgrounds", tmp_path)
     (tmp_path / "cut.mp4").write_bytes(b"\0\0\0\x20ftypisom")
     assert "cut.mp4" in refused("eval", cartpole_run, "--backgrounds", tmp_path)
+
+
+def test_a_jpeg_with_a_mistyped_tag_is_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "maker"
+    # The maker's text, under the number of a tag that must be a fraction.
+    mistyped = exif.tobytes().replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")
+    assert mistyped != exif.tobytes()
+    Image.new("RGB", (40, 20), "red").save(tmp_path / "a.jpg", exif=mistyped)
+    assert media.read_picture(tmp_path / "a.jpg", 40).size == (20, 40)
+
+
+def test_an_overlay_that_pillow_refuses_is_passed_over(tmp_path):
+    Image.new("RGB", (40, 40), "red").save(tmp_path / "good.png")
+    Image.new("RGB", (40, 40), "blue").save(tmp_path / "odd.png", icc_profile=bytes(2_000_000))
+    photos, rng = PhotoFolder(tmp_path), np.random.default_rng(0)
+    assert {photos(rng, 8).getpixel((0, 0)) for _ in range(10)} == {(255, 0, 0)}

@@ -7,10 +7,10 @@ from seqa.training.run import RunFolder
 from tests.support import SHARED, needs_shared
 
 
-def add_run(root, mean, test_data="clips 1-30", state="finished", name=None, **values):
+def add_run(root, mean, test_data="clips 1-30", state="finished", name=None, system=None, **values):
     _, s = resolve({"preset": "quick", "steps": 100, "task": "walker_walk"} | values)
     run = RunFolder(root / (name or f"run{len(list(root.iterdir()))}"))
-    run.describe(s, {"gpu": None, "cpu": "a CPU", "threads": 1})
+    run.describe(s, {"gpu": None, "cpu": "a CPU", "threads": 1} | (system or {}))
     run.set_status(state, s.steps if state == "finished" else 7, 50.0)
     for mode, score, data in (("train", 1000, ""), ("video_hard", mean, test_data)):
         run.log({"kind": "eval", "step": s.steps, "mode": mode, "return": score})

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import os
 import signal
 import subprocess
@@ -6,9 +7,13 @@ import time
 
 import psutil
 import pytest
+import torch
 
+from seqa import SeqaError
 from seqa.cli import main
 from seqa.envs import data
+from seqa.experiments import backends
+from seqa.experiments.sweep import plan
 from seqa.training.run import LOCK, RunFolder, find_runs
 from tests.support import ROOT, SPOT, flags, launch, wait_until
 from tests.training.test_resume import assert_same_run
@@ -64,6 +69,37 @@ def test_a_study_verifies_its_data_before_any_job(tmp_path, refused, monkeypatch
         "sweep", "--study", "table3", "--preset", "quick", "--out", tmp_path
     )
     assert not list(tmp_path.iterdir())
+
+
+def test_a_config_file_gives_the_settings_that_are_not_swept(tmp_path, cli):
+    (tmp_path / "c.toml").write_text('algo = "sgqn"\nsteps = "7k"\neval-modes = ["train"]')
+    out = cli("sweep", "--config", tmp_path / "c.toml", "--quantile", 0.8, 0.9, "--dry-run")
+    assert "sgqn,quantile=0.8/0  new    0/7,000" in out and "2 new" in out
+
+
+def test_a_numbered_device_is_that_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    (job,) = plan({"device": ["cuda:1"]}, tmp_path)
+    assert backends.local_gpus([job]) == ["7"] and "--device=cuda" in job.on().command()
+    with pytest.raises(SeqaError, match="no device cuda:2"):
+        backends.local_gpus(plan({"device": ["cuda:2"]}, tmp_path))
+
+
+@pytest.mark.parametrize(("address", "joined"), [("", ["auto"]), ("local", [])])
+def test_ray_is_only_ever_joined(address, joined, tmp_path, monkeypatch):
+    asked = []
+
+    def init(address, **_):
+        asked.append(address)
+        raise ConnectionError("none is running")
+
+    monkeypatch.setattr("ray.init", init)
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    words = flags(task=SPOT, backend="ray", out=tmp_path)
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        assert main(["sweep", *words]) == 1
+    assert "--backend local" in said.getvalue() and asked == joined
 
 
 def holder_of(run):

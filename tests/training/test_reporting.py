@@ -1,3 +1,8 @@
+import os
+import re
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -5,7 +10,7 @@ import seqa
 from seqa.resolve import resolve
 from seqa.training import loop, progress
 from seqa.training.run import RunFolder
-from tests.support import SPOT, TINY, Spot, flags, launch
+from tests.support import ROOT, SPOT, TINY, Spot, flags, launch
 
 
 def test_tensorboard_and_wandb_get_the_rows(tmp_path):
@@ -23,6 +28,27 @@ def test_tensorboard_and_wandb_get_the_rows(tmp_path):
     ]
     (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     assert repr(rows[-1]["return"]).encode()[:12] in record.read_bytes()
+
+
+def test_wandb_ids_belong_to_a_run_and_the_users_own_run_stays_open(tmp_path):
+    script = """
+import shutil, wandb, seqa
+from tests.support import SPOT, TINY
+mine = wandb.init(project="mine")
+for calls in (2, 1):
+    agent = seqa.Agent("sac", SPOT, out="run", wandb="tests", **TINY)
+    for _ in range(calls):
+        agent.learn(12, progress=False)
+        print(open("run/wandb/seqa.json").read().split('"')[3])
+    shutil.rmtree("run")
+mine.log({"still": 1})
+assert wandb.run is mine
+"""
+    folders = {f"WANDB_{name}_DIR": str(tmp_path / "home") for name in ("CACHE", "CONFIG", "DATA")}
+    variables = os.environ | folders | {"PYTHONPATH": str(ROOT)}
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=variables)
+    first, resumed, repeated = re.findall(rb"^[0-9a-f]{12}$", said, re.M)
+    assert first == resumed != repeated
 
 
 def test_the_forecast_precedes_the_first_step_and_leaves_no_trace(monkeypatch, caplog):

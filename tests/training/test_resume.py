@@ -11,7 +11,8 @@ import torch
 import seqa
 from seqa.policy import unpack
 from seqa.training.run import RunFolder
-from tests.support import ROOT, SPOT, TINY, Spot, flags, launch, timeless, wait_until
+from seqa.training.signals import stop_requests
+from tests.support import ROOT, SPOT, TINY, Spot, Unrepeatable, flags, launch, timeless, wait_until
 
 
 def assert_same_run(one, other):
@@ -129,6 +130,50 @@ def test_all_checkpoints_damaged_is_an_error_not_a_fresh_start(tmp_path, small_b
     assert RunFolder(tmp_path).metrics()[-1]["step"] == 20
 
 
+@pytest.mark.parametrize(("victim", "left"), [("frames-0-*", 10), ("values-0-*", 10), ("[fv]*", 0)])
+def test_a_damaged_old_piece_costs_only_its_transitions(victim, left, tmp_path, small_bank, caplog):
+    stop_at(20, tmp_path)
+    stop_at(30, tmp_path)
+    for file in tmp_path.glob(f"checkpoints/{victim}"):
+        file.write_bytes(b"damaged")
+    stop_at(35, tmp_path)
+    assert f"Going on with {left} of the replay's 30" in caplog.text
+    caplog.clear()
+    agent = seqa.Agent("soda", SPOT, out=tmp_path, **TINY | {"eval_episodes": 0})
+    replay = agent.learn(42, progress=False)._trainer.state.replay
+    assert not caplog.messages and len(replay) == left + 10
+    batch = replay.sample(200)
+    assert (batch.obs.flatten(2).amax(2) > 100).all() and (batch.action.abs() <= 1).all()
+
+
+def test_a_failing_environment_is_saved_and_resumes_from_its_next_episode(tmp_path):
+    class Faulty(Spot):
+        def reset(self, *, seed=None, options=None):
+            self.doomed = options["episode"] == 4
+            return super().reset(seed=seed, options=options)
+
+        def step(self, action):
+            if self.doomed and self.time == 2:
+                raise ConnectionError("the arm hung up")
+            return super().step(action)
+
+    def learn():
+        return seqa.Agent("sac", Faulty(numbered=True), out=tmp_path, **TINY).learn(30, None, False)
+
+    with pytest.raises(ConnectionError):
+        learn()
+    assert seqa.load(tmp_path).step == 17
+    assert learn().policy.step == 30
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_slurms_warning_outranks_the_sigterm_beside_it(order):
+    with stop_requests() as stop:
+        for number in (signal.SIGUSR2, signal.SIGTERM)[::order]:
+            signal.raise_signal(number)
+    assert stop.signal == signal.SIGUSR2
+
+
 def test_missing_checkpoints_are_an_error_not_a_fresh_start(tmp_path, small_bank, refused):
     stop_at(20, tmp_path)
     shutil.rmtree(tmp_path / "checkpoints")
@@ -175,8 +220,12 @@ def test_a_save_writes_only_what_is_new(tmp_path, small_bank):
 
 def test_an_environment_that_cannot_be_restored_says_so(tmp_path, caplog):
     settings = TINY | {"keep_replay": True}
-    seqa.Agent("sac", Spot(), out=tmp_path, **settings).learn(13, progress=False)
-    seqa.Agent("sac", Spot(), out=tmp_path, **settings).learn(24, progress=False)
+    seqa.Agent("sac", Unrepeatable(), out=tmp_path, **settings).learn(13, progress=False)
+    robot = Unrepeatable()
+    sent, step = [], robot.step
+    robot.step = lambda action: sent.append(action) or step(action)
+    seqa.Agent("sac", robot, out=tmp_path, **settings).learn(24, progress=False)
+    assert len(sent) == 24 - 13  # no action was repeated blindly
     assert "resumes from a new episode" in caplog.text
     assert [row["step"] for row in RunFolder(tmp_path).metrics()] == [5, 10, 18, 23]
 

@@ -3,12 +3,13 @@
 `SAC` holds the networks and the losses. `Learner` steps them on schedule.
 """
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
 import torch
@@ -223,7 +224,11 @@ def trainable(modules: Iterable[nn.Module]) -> list[nn.Parameter]:
 
 @torch.no_grad()
 def average(follower: nn.Module, leader: nn.Module, rate: float) -> None:
-    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), rate)
+    """Buffers, such as BatchNorm's statistics, are averages already, and are copied."""
+    if any(True for _ in follower.parameters()):
+        torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), rate)
+    for copied, original in zip(follower.buffers(), leader.buffers(), strict=True):
+        copied.copy_(original)
 
 
 class Due(NamedTuple):
@@ -261,6 +266,8 @@ class Learner:
             group = {"params": trainable(self.task.modules), "lr": self.task.lr}
             self.optimisers["auxiliary"] = self.adam([group])
             self.auxiliary_loss = accelerator.loss(self.task.loss)
+        copies = [method.target, *(pair[0] for pair in (self.task.averaged if self.task else ()))]
+        self.learning = [module for module in method.eval().children() if module not in copies]
         # Each loss's sum and count since it was last read. They stay on the device.
         self.tallies = {name: torch.zeros(2, device=accelerator.device) for name in self.LOSSES}
         self.updates = 0
@@ -335,7 +342,22 @@ class Learner:
                 self.learn(Due(actor=False, target=False, auxiliary=False), *batch)
             return time.perf_counter() - start
 
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        """Dropout and batch statistics serve the losses alone: never acting, nor a copy."""
+        for module in self.learning:
+            module.train()
+        try:
+            yield
+        finally:
+            for module in self.learning:
+                module.eval()
+
     def learn(self, due: Due, *inputs: Tensor) -> None:
+        with self.training():
+            self.descend_all(due, *inputs)
+
+    def descend_all(self, due: Due, *inputs: Tensor) -> None:
         method, fields = self.method, len(Batch._fields)
         loss, batch, views = self.critic_loss(Batch(*inputs[:fields]))
         self.descend("critic", loss)

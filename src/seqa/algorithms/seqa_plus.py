@@ -61,6 +61,14 @@ class SEQAPlus(SAC):
             if self.jitter != "none":
                 raise SeqaError("seqa-plus learns from moments, not images. Leave --jitter out.")
 
+        @property
+        def trunk_size(self) -> int:
+            return 1
+
+        @property
+        def update_bytes(self) -> int:
+            return 8 * self.hidden_size * (self.batch_size + 8 * self.hidden_size)
+
     settings: Settings
     presets: ClassVar[Presets] = {
         "paper": SIZED["paper"] | {"decoder_channels": 32},

@@ -12,5 +12,8 @@ def main(arguments: list[str]) -> None:
     from seqa.export import export
     from seqa.policy import load
 
-    shapes = export(load(args.run, algo=args.algo), args.out)
+    policy = load(args.run, algo=args.algo)
+    shapes = export(policy, args.out)
     print(f"{args.out}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))
+    if (repeat := policy.settings.action_repeat or 1) > 1:
+        print(f"Its action repeat is {repeat}: hold each action for that many simulator frames.")

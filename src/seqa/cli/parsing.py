@@ -1,6 +1,7 @@
 """Argument parsing with one-line errors, and a flag for every setting."""
 
 import argparse
+import math
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -31,16 +32,21 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         parsed, rest = self.parse_known_args(arguments)
+        if isinstance(getattr(parsed, "algo", None), list):  # --algo one:Class other:Class
+            parsed.algo += [word for word in rest if ":" in word]
+            rest = [word for word in rest if ":" not in word]
         if rest and rest[0].startswith("-"):
             raise unknown("option", rest[0].partition("=")[0], self._option_string_actions)
         if rest:
             self.error(f"unexpected argument {rest[0]!r}")
         return parsed
 
-    def add_count(self, name: str, help: str, default: int | None = None, low: int = 1) -> None:
+    def add_count(
+        self, name: str, help: str, default: int | None = None, high: float = math.inf
+    ) -> None:
         def count(text: str) -> int:
             try:
-                return int(coerce(name, text, int, Rule(low=low)))
+                return int(coerce(name, text, int, Rule(low=1, high=high)))
             except SeqaError as error:
                 raise argparse.ArgumentTypeError(
                     str(error).partition(" ")[2].rstrip(".")
@@ -84,7 +90,8 @@ class Parser(argparse.ArgumentParser):
 
     def add_policy_options(self) -> None:
         self.add_argument("run", help="a run's folder, or a policy file")
-        self.add_argument("--algo", help="module:Class, for a policy trained by your own method")
+        text = "module:Class, for a policy trained by your own method; several for a folder of them"
+        self.add_argument("--algo", "--algos", action="append", default=[], help=text)
 
     def add_scene_options(self) -> None:
         self.add_argument("--task", help="play another task; gym:module:ID must be typed here")

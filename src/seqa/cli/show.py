@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from seqa.cli.parsing import Parser
+from seqa.files import unused
 
 
 def main(arguments: list[str]) -> None:
@@ -22,7 +23,8 @@ def main(arguments: list[str]) -> None:
     request = Request(modes=[mode or ("custom" if args["backgrounds"] else "train")], **args)
     policy = request.open(Path(path))
     chosen = request.modes_for(policy)[0]
-    folder = Path(path) if Path(path).is_dir() else Path(path).parent
-    out = Path(out) if out else folder / f"{chosen.name}.mp4"
+    source = Path(path)
+    folder, prefix = (source, "") if source.is_dir() else (source.parent, f"{source.stem}-")
+    out = Path(out) if out else unused(folder / f"{prefix}{chosen.name}.mp4")
     film(policy, chosen, request.rendering, out, episode, steps)
     print(f"Video: {out}")

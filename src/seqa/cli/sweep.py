@@ -6,18 +6,31 @@ from seqa.cli.parsing import Parser
 from seqa.config import Rule, Settings, without_none
 from seqa.errors import SeqaError, unknown
 from seqa.experiments.studies import STUDIES
+from seqa.resolve import read_config
 
 AXES = {"algo": "algos", "task": "tasks", "seed": "seeds"}
+
+
+def config_grid(path: Path, typed: dict[str, list[str]]) -> dict[str, list[typing.Any]]:
+    """What the file chose, as one value on each axis."""
+    chosen, _ = read_config(path, {name: values[0] for name, values in typed.items()})
+    return {name: [value] for name, value in chosen.items()}
 
 
 def main(arguments: list[str]) -> int:
     first = Parser("sweep", add_help=False)
     first.add_argument("--algos", "--algo", nargs="+")
     first.add_argument("--study")
+    first.add_argument("--config")
+    first.add_argument("--preset", nargs="+")
+    first.add_argument("--tasks", "--task", nargs="+")
     early = first.parse_known_args(arguments)[0]
     if early.study and early.study not in STUDIES:
         raise unknown("study", early.study, STUDIES)
     study = STUDIES.get(early.study, {})
+    if early.config:
+        typed = {"algo": early.algos, "preset": early.preset, "task": early.tasks}
+        study = config_grid(Path(early.config), {k: v for k, v in typed.items() if v}) | study
     schema: dict[str, tuple[typing.Any, Rule]] = {}
     for algo in early.algos or study.get("algo", [Settings.algo]):
         schema |= algorithms.find(algo)[1].Settings.schema()
@@ -27,6 +40,9 @@ def main(arguments: list[str]) -> int:
     for name, plural in AXES.items():
         parser.add_argument(f"--{plural}", f"--{name}", dest=name, nargs="+", metavar=name.upper())
     parser.add_argument("--study", help=f"one of the paper's experiments: {', '.join(STUDIES)}")
+    parser.add_argument(
+        "--config", metavar="FILE", help="a config.json or TOML file; flags override it"
+    )
     parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR", help="[runs]")
     parser.add_argument(
         "--backend", choices=["local", "ray", "slurm"], default="local", help="[local]"
@@ -36,7 +52,9 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_count("jobs", "runs at once [as many as fit]")
     parser.add_count("runs_per_gpu", "runs that share a GPU, locally or on Ray [2]", 2)
-    parser.add_argument("--ray-address", metavar="HOST:PORT", help="[$RAY_ADDRESS, or a local Ray]")
+    parser.add_argument(
+        "--ray-address", metavar="HOST:PORT", help="[$RAY_ADDRESS, or the one running here]"
+    )
     parser.add_argument(
         "--slurm", nargs="+", default=[], metavar="KEY=VALUE", help="such as partition=gpu time=240"
     )
@@ -46,6 +64,8 @@ def main(arguments: list[str]) -> int:
     from seqa.experiments import backends, sweep
 
     grid = dict(study)
+    for name in grid.keys() - schema.keys():
+        raise unknown("setting", name, schema)
     for name, (kind, _) in schema.items():
         if (values := args.get(name)) is not None:
             is_list = typing.get_origin(without_none(kind)) is tuple

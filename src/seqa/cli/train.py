@@ -3,7 +3,8 @@ from pathlib import Path
 from seqa import algorithms
 from seqa.cli.parsing import Parser
 from seqa.config import Settings
-from seqa.resolve import resolve, with_config_file
+from seqa.errors import figure
+from seqa.resolve import read_config, resolve
 from seqa.training.run import RunFolder, default_folder
 
 
@@ -15,7 +16,7 @@ def main(arguments: list[str]) -> None:
     early = vars(first.parse_known_args(arguments)[0])
     config = early.pop("config")
     known = {name: value for name, value in early.items() if value is not None}
-    known = with_config_file(Path(config), known) if config else known
+    known = read_config(Path(config), known)[0] if config else known
     _, method = algorithms.find(str(known.get("algo", Settings.algo)))
 
     parser = Parser("train")
@@ -29,12 +30,10 @@ def main(arguments: list[str]) -> None:
     )
     typed = vars(parser.read(arguments))
     out, _ = typed.pop("out"), typed.pop("config")
-    method, settings = resolve(with_config_file(Path(config), typed) if config else typed)
-    folder = (
-        Path(out)
-        if out
-        else default_folder(Path("runs"), settings.task, settings.algo, settings.seed)
-    )
+    given = read_config(Path(config), typed) if config else (typed, {})
+    _, settings = resolve(*given)
+    folder = Path(out or default_folder(Path("runs"), settings.task, settings.algo, settings.seed))
+    method, settings = RunFolder(folder).resolve(*given)
 
     from seqa.training.loop import train
 
@@ -42,4 +41,6 @@ def main(arguments: list[str]) -> None:
     print(f"{'Finished' if trained else 'Already finished'}: {folder}")
     for score in RunFolder(folder).scores():
         if score["step"] == settings.steps:
-            print(f"  {score['mode']}: {score['mean']:.1f} over {len(score['returns'])} episodes")
+            print(
+                f"  {score['mode']}: {figure(score['mean'])} over {len(score['returns'])} episodes"
+            )

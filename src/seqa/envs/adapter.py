@@ -1,6 +1,9 @@
 """Making the environment that a run's settings name, and fitting any environment to pixels."""
 
+import contextlib
 import dataclasses
+import math
+from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -9,6 +12,7 @@ from gymnasium import spaces
 
 from seqa.config import Rendering, Settings
 from seqa.envs import gl
+from seqa.envs.contexts import OwnContext
 from seqa.envs.control import ControlEnv
 from seqa.envs.images import has_image
 from seqa.envs.modes import Mode
@@ -39,6 +43,15 @@ class RenderedPixels(gymnasium.ObservationWrapper[Any, Any, Any]):
             raise SeqaError(f"This environment cannot render: {describe(error)}") from error
 
 
+def read_reward(reward: Any) -> float:
+    if np.size(reward) != 1:
+        raise SeqaError(f"The environment gave the reward {reward}. Sum it to one number.")
+    number = math.nan if reward is None else float(np.asarray(reward).item())
+    if not math.isfinite(number):
+        raise SeqaError(f"The environment gave the reward {reward}. Make its rewards finite.")
+    return number
+
+
 class RepeatedAction(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, repeat: int) -> None:
         super().__init__(env)
@@ -48,7 +61,7 @@ class RepeatedAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         total = 0.0
         for _ in range(self.repeat):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += read_reward(reward)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info
@@ -61,9 +74,23 @@ def require_env(env: object) -> None:
 
 def adapt(env: Env, action_repeat: int | None) -> Env:
     require_env(env)
-    if action_repeat and action_repeat > 1 and not isinstance(env.unwrapped, ControlEnv):
-        env = RepeatedAction(env, action_repeat)
+    if not isinstance(env.unwrapped, ControlEnv):
+        gl.choose()
+        env = OwnContext(env)
+        if action_repeat and action_repeat > 1:
+            env = RepeatedAction(env, action_repeat)
     return env if has_image(env.observation_space) else RenderedPixels(env)
+
+
+@contextlib.contextmanager
+def borrowed(env: Env, action_repeat: int | None) -> Iterator[Env]:
+    """Another environment, in which each action is held for as long as in training."""
+    adapted = adapt(env, action_repeat)
+    with contextlib.ExitStack() as undo:
+        if isinstance(core := env.unwrapped, ControlEnv) and action_repeat:
+            undo.callback(setattr, core, "action_repeat", core.action_repeat)
+            core.action_repeat = action_repeat
+        yield adapted
 
 
 def describe_env(env: Env) -> dict[str, Any]:

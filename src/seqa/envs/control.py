@@ -1,6 +1,7 @@
 """A dm_control task, in one mode, as a Gymnasium environment."""
 
 import functools
+import logging
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,8 @@ from seqa.envs.modes import Mode
 from seqa.envs.scene import Scene
 from seqa.errors import SeqaError
 from seqa.media import Pixels
+
+log = logging.getLogger("seqa")
 
 
 def checked(name: str, value: Any) -> Any:
@@ -67,7 +70,7 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
             0, 255, (3 * frame_stack, size, size), np.uint8
         )
         self.seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
-        self.episode = 0
+        self.episode = self.steps_taken = 0
         self.running = False
         self.background: Iterator[Pixels] | None = None
         self.rotation: np.ndarray | None = None
@@ -133,8 +136,12 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         low, high = self.scene.controls.minimum, self.scene.controls.maximum
         control = low + (np.clip(action, -1, 1, dtype=np.float64) + 1) / 2 * (high - low)
         reward = 0.0
+        self.steps_taken += 1
         for _ in range(self.action_repeat):
-            outcome = self.scene.env.step(control)
+            if (outcome := self.scene.step(control)) is None:
+                log.warning("The physics became unstable, so episode %d ends early.", self.episode)
+                self.running = False
+                return np.concatenate(self.frames), reward, False, True, {"unstable": True}
             reward += float(outcome.reward)
             if outcome.last():
                 break

@@ -3,6 +3,7 @@
 They are by Hansen and Wang 2021 (MIT licence); video_hard is a subset of RealEstate10K.
 """
 
+import contextlib
 import functools
 import hashlib
 import http.client
@@ -10,6 +11,7 @@ import io
 import json
 import os
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Sequence
 from importlib import resources
@@ -18,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import platformdirs
+import urllib3
 from rich.console import Console
 from rich.progress import track
 
@@ -30,6 +33,7 @@ URL = (
     f"{COMMIT}/src/env/data"
 )
 RETRY_SECONDS = (0.5, 2.0)
+LONGEST_WAIT = 120
 
 
 def folder() -> Path:
@@ -62,15 +66,26 @@ def is_present(name: str) -> bool:
     return path.is_file() and is_genuine(name, path.read_bytes())
 
 
+def retry_after(error: Exception) -> float:
+    if isinstance(error, urllib.error.HTTPError):
+        with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+            return urllib3.Retry().parse_retry_after(error.headers.get("Retry-After", "0"))
+    return 0
+
+
 def download(name: str) -> None:
     url = f"{os.environ.get('SEQA_DATA_URL', URL)}/{name}"
+    asked = 0.0
     for pause in (0, *RETRY_SECONDS):
-        time.sleep(pause)
+        time.sleep(max(pause, asked))
         try:
             with urllib.request.urlopen(url, timeout=30) as response:
                 content = response.read()
         except (OSError, http.client.HTTPException) as error:
-            failure = describe(error)
+            failure, asked = describe(error), retry_after(error)
+            if asked > LONGEST_WAIT:
+                failure += f"; the server asks for a wait of {asked:,.0f} s"
+                break
             continue
         if is_genuine(name, content):
             try:

@@ -3,10 +3,13 @@
 import ctypes
 import ctypes.util
 import functools
+import importlib
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from seqa.errors import SeqaError
+from seqa.native import load_triton
 
 INSTALL_LINE = "sudo apt-get install libegl1 libopengl0 libgl1-mesa-dri"
 EGL_EXTENSIONS, EGL_PLATFORM_DEVICE, EGL_CUDA_DEVICE = 0x3055, 0x313F, 0x323A
@@ -53,6 +56,16 @@ def choose(cuda_index: int = 0) -> bool:
     """Set MuJoCo's variables before it is imported. False if nothing here can render."""
     # dm_control's rendering thread is gone by the time its contexts are freed at exit.
     os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")
+    load_triton()
+    found = choose_backend(cuda_index)
+    # PyOpenGL keeps an ImportError from this import, and with it every local variable of its
+    # callers, such as a replay. A new thread has no callers.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(importlib.import_module, "OpenGL._dispatch")
+    return found
+
+
+def choose_backend(cuda_index: int) -> bool:
     if sys.platform != "linux" or _chosen:
         return True
     wanted = os.environ.get("MUJOCO_GL", "").lower()

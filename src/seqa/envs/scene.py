@@ -1,15 +1,17 @@
 """One dm_control task and its camera: physics, recolouring and rendering."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from seqa.config import Rendering
-from seqa.envs import gl
+from seqa.envs import contexts, gl
 from seqa.envs.tasks import TASKS
 from seqa.errors import SeqaError, describe
 from seqa.media import Pixels
+from seqa.native import collection_paused
 
 Colour = Sequence[float]
 FAST_QUALITY = {"shadowsize": 256, "numslices": 10, "numstacks": 4, "numquads": 1}
@@ -18,6 +20,7 @@ FAST_QUALITY = {"shadowsize": 256, "numslices": 10, "numstacks": 4, "numquads": 
 class Scene:
     def __init__(self, task: str, size: int, rendering: Rendering) -> None:
         gl.require()
+        contexts.forget_current()
         try:
             from dm_control import mujoco, suite
 
@@ -39,11 +42,19 @@ class Scene:
                 f"Unset MUJOCO_GL, or run: {gl.INSTALL_LINE}"
             ) from error
 
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[Any]:
+        """With this scene's context current, whatever else has rendered since."""
+        contexts.mend_gymnasium()
+        contexts.forget_current()
+        with collection_paused(), self.physics.contexts.gl.make_current() as context:
+            yield context
+
     def renderer(self) -> str:
         """The real GL_RENDERER: EGL can fall back to software without a word."""
         from OpenGL import GL
 
-        with self.physics.contexts.gl.make_current() as context:
+        with self.drawing() as context:
             return str(context.call(GL.glGetString, GL.GL_RENDERER).decode())
 
     def render(self, rotation: np.ndarray | None = None) -> Pixels:
@@ -51,9 +62,19 @@ class Scene:
         upright = orientation.copy()
         if rotation is not None:
             orientation[:] = (upright.reshape(3, 3) @ rotation).ravel()
-        frame: Pixels = self.camera.render().copy()
+        with self.drawing():
+            frame: Pixels = self.camera.render().copy()
         orientation[:] = upright
         return frame
+
+    def step(self, control: np.ndarray) -> Any:
+        """dm_control's time step, or None if the simulation blew up."""
+        from dm_control.rl.control import PhysicsError
+
+        try:
+            return self.env.step(control)
+        except PhysicsError:
+            return None
 
     def paint_texture(self, name: str, **colours: Colour) -> None:
         """Give one of the suite's shared textures other colours, without reloading the task."""
@@ -69,12 +90,12 @@ class Scene:
             setattr(spec.texture(name), attribute, colour)
         pixels = spec.compile().tex_data
         model.tex_data[model.tex_adr[index] :][: len(pixels)] = pixels
-        contexts: Any = self.physics.contexts
-        with contexts.gl.make_current() as context:
-            context.call(mujoco.mjr_uploadTexture, model, contexts.mujoco.ptr, index)
+        with self.drawing() as context:
+            context.call(mujoco.mjr_uploadTexture, model, self.physics.contexts.mujoco.ptr, index)
 
     def paint_body(self, colour: Colour) -> None:
         self.physics.named.model.mat_rgba["self", :3] = colour
 
     def close(self) -> None:
+        contexts.forget_current()
         self.physics.free()

@@ -5,6 +5,7 @@ script again and whose forking breaks OpenGL.
 """
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -12,7 +13,7 @@ import sys
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from seqa.envs.adapter import Env, Recipe, start_episode
+from seqa.envs.adapter import Env, Recipe, read_reward, start_episode
 from seqa.errors import SeqaError, describe
 
 
@@ -27,27 +28,30 @@ class LocalWorker:
 
     def __init__(self) -> None:
         self.env: Env
-        self.owned = contextlib.ExitStack()
+        self.owned = False
         self.outcome = Outcome(None)
 
     def send(self, command: str, *args: Any) -> None:
         if command == "use":
             self.close()
             source = args[0]
-            self.env = (
-                self.owned.enter_context(source.make()) if isinstance(source, Recipe) else source
-            )
+            self.env = source.make() if isinstance(source, Recipe) else source
+            self.owned = isinstance(source, Recipe)
         elif command == "start":
             self.outcome = Outcome(start_episode(self.env, *args))
         else:
             observation, reward, terminated, truncated, _ = self.env.step(*args)
-            self.outcome = Outcome(observation, float(reward), terminated or truncated)
+            self.outcome = Outcome(observation, read_reward(reward), bool(terminated or truncated))
 
     def receive(self) -> Outcome:
         return self.outcome
 
     def close(self) -> None:
-        self.owned.close()
+        if self.owned:
+            self.owned = False
+            self.env.close()
+            del self.env
+            gc.collect()  # what it holds of OpenGL must not be freed in another's context
 
 
 class ProcessWorker:

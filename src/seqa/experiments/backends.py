@@ -47,13 +47,22 @@ def memory_need(job: Job) -> int:
 
 
 def wants_gpu(jobs: list[Job]) -> bool:
-    return jobs[0].settings["device"] in ("auto", "cuda")
+    return any(job.settings["device"].startswith(("auto", "cuda")) for job in jobs)
 
 
 def local_gpus(jobs: list[Job]) -> list[str]:
     count = torch.cuda.device_count() if wants_gpu(jobs) else 0
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (visible.split(",") if visible else [str(index) for index in range(count)])[:count]
+    gpus = (visible.split(",") if visible else [str(index) for index in range(count)])[:count]
+    usable = []
+    for device in sorted({job.settings["device"] for job in jobs if wants_gpu([job])}):
+        index = device.partition(":")[2]
+        if index and not (index.isdigit() and int(index) < count):
+            raise SeqaError(
+                f"There is no device {device} among {count} GPUs. Give another --device."
+            )
+        usable += [gpus[int(index)]] if index else gpus
+    return list(dict.fromkeys(usable))
 
 
 def local_width(jobs: list[Job], placement: Placement) -> int:
@@ -70,11 +79,12 @@ def announce(job: Job) -> None:
 
 
 def run_locally(jobs: list[Job], placement: Placement, _out: Path) -> None:
-    width, gpus = local_width(jobs, placement), local_gpus(jobs)
+    width = local_width(jobs, placement)
     cores = max(1, usable_cores() // width)
 
     def start(job: Job, slot: int) -> subprocess.Popen[bytes]:
         # A run that sees one GPU also renders on it.
+        gpus = local_gpus([job])
         variables = {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}
         variables["LP_NUM_THREADS"] = str(cores if cores > 1 else 0)
         job.folder.mkdir(parents=True, exist_ok=True)
@@ -117,10 +127,15 @@ def run_on_ray(jobs: list[Job], placement: Placement, _out: Path) -> None:
     """Ray retries a job whose worker or node dies, and the job resumes from the shared folder."""
     ray = require_extra("ray", "ray")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # With no address, or `local`, Ray would start a cluster, which queries cloud metadata servers.
+    address = placement.ray_address or os.environ.get("RAY_ADDRESS") or "auto"
+    cure = "Give a running cluster's --ray-address, or use --backend local."
+    if address == "local":
+        raise SeqaError(f"seqa starts no Ray cluster. {cure}")
     try:
-        ray.init(placement.ray_address, logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
-        raise SeqaError(f"Cannot reach Ray ({describe(error)}). Check --ray-address.") from error
+        raise SeqaError(f"Cannot reach Ray at {address} ({describe(error)}). {cure}") from error
     try:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpu = wants_gpu(jobs) and any(node.get("GPU") for node in nodes)

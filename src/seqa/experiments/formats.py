@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from seqa.experiments.results import Experiment
-from seqa.experiments.tables import Table
+from seqa.experiments.tables import Table, decimals
 
 LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$",
@@ -86,7 +86,7 @@ def scores_csv(experiments: list[Experiment]) -> str:
                 row = [
                     *head,
                     *protocol,
-                    round(score, 2),
+                    round(score, max(2, decimals([score]) + 2)),
                     round(run.seconds),
                     run.hardware,
                     run.name,

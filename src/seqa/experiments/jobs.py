@@ -17,6 +17,7 @@ from seqa.training.run import RunFolder
 class Job:
     folder: Path
     settings: dict[str, Any]
+    chosen: dict[str, Any]  # the run resolves the others itself, and records which are which
 
     @property
     def log_file(self) -> Path:
@@ -28,11 +29,13 @@ class Job:
     def on(self, **machine: Any) -> "Job":
         """With these machine settings, where the user chose none."""
         unset = {k: v for k, v in machine.items() if self.settings[k] is None}
-        return Job(self.folder, self.settings | unset)
+        if self.settings["device"].startswith("cuda:"):  # each backend shows a run one GPU
+            unset["device"] = "cuda"
+        return Job(self.folder, self.settings | unset, self.chosen | unset)
 
     def command(self) -> list[str]:
         words = [sys.executable, "-m", "seqa", "train", f"--out={self.folder}"]
-        for name, value in self.settings.items():
+        for name, value in self.chosen.items():
             if isinstance(value, list):
                 words += [flag(name), *map(str, value)]
             elif value is not None:
@@ -53,7 +56,7 @@ class Job:
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.log_file.open("a") as log, contextlib.redirect_stderr(log):
             try:
-                train(*resolve(self.settings), self.folder)
+                train(*resolve(self.chosen), self.folder)
             except Interrupted as stop:
                 # The run is saved. Now the backend's own handler may requeue or end the process.
                 signal.raise_signal(stop.signal)

@@ -9,10 +9,13 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
+from seqa.errors import SeqaError
 from seqa.experiments import figures, formats, statistics, tables
 from seqa.experiments.results import Experiment, read_results
 from seqa.experiments.tables import Table
 from seqa.files import write_atomically
+
+SIGNATURE = b"<title>seqa report"
 
 
 @dataclasses.dataclass
@@ -68,10 +71,20 @@ def build_section(experiment: Experiment, folder: Path) -> Section:
     return section
 
 
+def check_ownership(out: Path) -> None:
+    page = out / "index.html"
+    if page.is_file() and SIGNATURE in page.read_bytes():
+        return
+    for name in ("index.html", "scores.csv", "tables.md", "tables.tex"):
+        if (out / name).exists():
+            raise SeqaError(f"{out / name} is not part of a seqa report. Give another --out.")
+
+
 def write_report(root: Path, out: Path) -> None:
     experiments, left_out = read_results(root)
-    for experiment in experiments:  # figures of an earlier report would pass for current ones
-        for stale in (out / "figures").glob(f"{experiment.preset}-{experiment.steps}-*"):
+    check_ownership(out)
+    for stale in (out / "figures").glob("*"):  # they would pass for current ones
+        if re.fullmatch(r".+-\d+-(curves|aggregates)-.+\.(png|pdf)", stale.name):
             stale.unlink()
     with figures.style():
         sections = [build_section(experiment, out / "figures") for experiment in experiments]

@@ -2,8 +2,9 @@
 
 import dataclasses
 import json
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ from seqa.training.run import PLAN_FILE, STILL_FILE, RunFolder, find_runs
 
 EPISODES_CURVE = "training episodes"
 CURVE_POINTS = 50
-NOT_IDENTITY = {"seed", "task"} | {
+ABSENT = "absent"
+BY_TASK = {"action_repeat", "camera_size"}  # tasks have their own
+NOT_IDENTITY = {"seed", "task", "chosen"} | {
     n for n, (_, rule) in Settings.schema().items() if rule.role != "training"
 }
 
@@ -43,6 +46,7 @@ class Run:
     task: str
     seed: int
     settings: dict[str, Any]  # those that shape training, less the task and the seed
+    environment: dict[str, Any]
     frames: int
     seconds: float
     hardware: str
@@ -61,6 +65,7 @@ class Experiment:
     runs: list[Run]
 
     def __post_init__(self) -> None:
+        label_tasks(self.runs)
         label_methods(self.runs)
         order = {name: index for index, name in enumerate(BUILT_IN)}
         ranked = sorted(
@@ -95,19 +100,47 @@ class Experiment:
                 yield f"{task}, {method} ({self.title})", f"no finished run with seeds {missing}"
 
 
+def differing(groups: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The names whose values are not the same in all of these. Lacking one is a value too."""
+    groups = list(groups)
+    names = {name for group in groups for name in group}
+    return sorted(n for n in names if len({repr(group.get(n, ABSENT)) for group in groups}) > 1)
+
+
+def labelled(name: str, values: Mapping[str, Any], names: Iterable[str]) -> str:
+    details = ", ".join(f"{key}={values.get(key, ABSENT)}" for key in names)
+    return f"{name} ({details})" if details else name
+
+
+def grouped(runs: list[Run], key: Callable[[Run], str]) -> Iterable[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return groups.values()
+
+
+def label_tasks(runs: list[Run]) -> None:
+    """An environment with other arguments is another task."""
+    for group in grouped(runs, lambda run: run.task):
+        names = differing(run.environment for run in group)
+        for run in group:
+            run.task = labelled(run.task, run.environment, names)
+
+
 def label_methods(runs: list[Run]) -> None:
     """A method's name, with each setting that tells it from another run of that algorithm."""
-    values: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for run in runs:
-        for name, value in run.settings.items():
-            values[run.settings["algo"], name].add(repr(value))
     mixed_sources = len({run.settings.get("overlays") for run in runs}) > 1
-    for run in runs:
-        algo = run.settings["algo"]
-        names = {name for (owner, name), seen in values.items() if owner == algo and len(seen) > 1}
+    for group in grouped(runs, lambda run: run.settings["algo"]):
+        tasks = grouped(group, lambda run: run.task)
+        within_a_task = {name for task in tasks for name in differing(r.settings for r in task)}
+        if len({run.settings["action_repeat"] for run in group}) > 1:
+            for run in group:
+                if run.settings["action_repeat"] == default_action_repeat(run.task):
+                    run.settings["action_repeat"] = None
+        names = set(differing(run.settings for run in group)) - (BY_TASK - within_a_task)
         names |= {"overlays"} if mixed_sources else set()
-        details = ", ".join(f"{name}={run.settings.get(name)}" for name in sorted(names))
-        run.method = f"{algo} ({details})" if details else algo
+        for run in group:
+            run.method = labelled(run.settings["algo"], run.settings, sorted(names))
 
 
 def read_curves(folder: RunFolder, steps: int) -> dict[str, dict[int, float]]:
@@ -132,13 +165,14 @@ def read_run(folder: RunFolder, name: str) -> Run:
             f"{status['state']} at step {status['step']:,} of {steps:,}. {status.get('error', '')}"
         )
     settings = {key: value for key, value in config.items() if key not in NOT_IDENTITY}
-    if settings["action_repeat"] == default_action_repeat(task):
-        settings["action_repeat"] = None
-    system = read_json(folder.path / "system.json")
+    system = folder.system()
+    settings["precision"] = system.get("precision", settings["precision"])
+    if system.get("method_source"):
+        settings["source"] = system["method_source"]
     scores = {
         Protocol(s["mode"], s["test_data"], len(s["returns"]), s["rendering"]): s["mean"]
         for s in folder.scores()
-        if s["step"] == steps
+        if s["step"] == steps and math.isfinite(s["mean"])
     }
     hardware = system["gpu"] or f"{system['cpu']}, threads: {system['threads']}"
     frames, curves = steps * config["action_repeat"], read_curves(folder, steps)
@@ -147,6 +181,7 @@ def read_run(folder: RunFolder, name: str) -> Run:
         task,
         config["seed"],
         settings,
+        system.get("environment", {}),
         frames,
         status["seconds"],
         hardware,
@@ -170,7 +205,7 @@ def read_results(root: Path) -> tuple[list[Experiment], list[tuple[str, str]]]:
                 (name, str(error) if isinstance(error, SeqaError) else f"lacks {error}")
             )
             continue
-        identity = json.dumps([run.task, run.seed, run.settings], sort_keys=True)
+        identity = json.dumps([run.task, run.seed, run.settings, run.environment], sort_keys=True)
         if first_of.setdefault(identity, name) != name:
             left_out.append((name, f"the same settings and seed as {first_of[identity]}"))
         else:

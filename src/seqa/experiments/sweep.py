@@ -1,13 +1,15 @@
 """A grid of runs: planning it, checking it, and saying where it stands."""
 
 import collections
+import functools
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from seqa import algorithms
+from seqa.accelerate import choose_precision
 from seqa.config import Settings, flag
 from seqa.envs import gl
 from seqa.envs.adapter import make_registered
@@ -19,7 +21,7 @@ from seqa.experiments.jobs import Job
 from seqa.files import read_json, write_json
 from seqa.overlays import PhotoFolder
 from seqa.resolve import resolve
-from seqa.training import resources, trackers
+from seqa.training import provenance, resources, trackers
 from seqa.training.run import PLAN_FILE, RunFolder, default_folder
 
 log = logging.getLogger("seqa")
@@ -38,8 +40,10 @@ def plan(grid: Mapping[str, Sequence[Any]], out: Path) -> list[Job]:
         for values in itertools.product(*axes.values()):
             _, s = resolve(dict(zip(axes, values, strict=True)))
             label = ",".join([s.algo, *(f"{name}={getattr(s, name)}" for name in swept)])
-            job = Job(default_folder(out.absolute(), s.task, label, s.seed), s.to_dict())
-            if jobs.setdefault(job.folder, job) != job:
+            job = Job(
+                default_folder(out.absolute(), s.task, label, s.seed), s.to_dict(), dict(s.chosen)
+            )
+            if jobs.setdefault(job.folder, job).settings != job.settings:
                 raise SeqaError(f"Two runs would share {job.folder}. Sweep them separately.")
             if len(jobs) > MOST_RUNS:
                 raise SeqaError(f"A sweep holds at most {MOST_RUNS:,} runs. Split the grid.")
@@ -52,22 +56,37 @@ def check(jobs: list[Job]) -> None:
     needed: set[tuple[Mode, int]] = set()
     for job in jobs:
         _, s = resolve(job.settings)
-        RunFolder(job.folder).check(s)
+        RunFolder(job.folder).check_steps(s.steps)
         trackers.check_installed(s)
         needed |= {(Mode.resolve(name, s.task), s.eval_episodes) for name in s.eval_modes or ()}
     for mode, episodes in needed:
         mode.verify(episodes)
     for folder in {job.settings["overlays"] for job in jobs} - {None}:
         PhotoFolder(Path(folder))
-    for task in {job.settings["task"] for job in jobs}:
-        if not is_suite_task(task):
-            make_registered(task).close()
+
+
+def check_folders(jobs: list[Job], placement: backends.Placement) -> None:
+    """No folder may hold another run, finished or not."""
+    environments: dict[str, dict[str, Any]] = {}
+    source: Callable[[type], str | None] = functools.cache(provenance.method_source)
+    for job in jobs:
+        kind, s = resolve(job.settings)
+        if s.task not in environments and not is_suite_task(s.task):
+            with make_registered(s.task) as env:
+                environments[s.task] = provenance.environment(env, s.task)
+        identity = {"environment": environments.get(s.task, {}), "method_source": source(kind)}
+        # A cluster's nodes resolve `auto` themselves.
+        if RunFolder(job.folder).exists() and (
+            placement.backend == "local" or s.precision != "auto"
+        ):
+            identity["precision"] = choose_precision(s)
+        RunFolder(job.folder).check(s, identity)
 
 
 def run(jobs: list[Job], out: Path, placement: backends.Placement) -> None:
-    for job in jobs:
-        if job.is_finished():
-            RunFolder(job.folder).check(resolve(job.settings)[1])
+    check_folders(jobs, placement)
+    if (plan_file := out / PLAN_FILE).exists() and list(read_json(plan_file)) != ["runs"]:
+        raise SeqaError(f"{plan_file} was not written by seqa. Give another --out.")
     pending = [job for job in jobs if not job.is_finished() and not RunFolder(job.folder).is_live()]
     check(pending)
     if pending and placement.backend == "local":

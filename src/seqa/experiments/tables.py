@@ -1,6 +1,8 @@
 """The report's tables, as plain text cells that any format can escape."""
 
 import dataclasses
+import math
+from collections.abc import Iterable
 from statistics import fmean
 
 from seqa.experiments import published, statistics
@@ -21,11 +23,17 @@ class Table:
     published_from: int | None = None  # the first column that we did not measure
 
 
-def mean_and_error(values: list[float], seeds: int) -> str:
+def decimals(values: Iterable[float]) -> int:
+    """Enough for three figures of the largest, so that a return under 1 does not read as 0."""
+    largest = max(map(abs, values), default=0)
+    return max(0, 2 - math.floor(math.log10(largest))) if largest else 0
+
+
+def mean_and_error(values: list[float], seeds: int, digits: int) -> str:
     if not values:
         return MISSING
     error = statistics.standard_error(values)
-    text = f"{fmean(values):.0f}" if error is None else f"{fmean(values):.0f} ± {error:.0f}"
+    text = f"{fmean(values):.{digits}f}" + ("" if error is None else f" ± {error:.{digits}f}")
     return text if len(values) == seeds else f"{text} (n={len(values)})"
 
 
@@ -39,6 +47,10 @@ def score_table(experiment: Experiment, protocol: Protocol) -> Table:
         [],
         f"{note} Margin: the best over the runner-up.",
     )
+    if untrained := {
+        r.method for r in experiment.runs if r.settings["random_steps"] >= experiment.steps
+    }:
+        table.note += f" Untrained, having taken only random steps: {', '.join(sorted(untrained))}."
 
     def add_row(name: str, cells: list[str], means: dict[int, float]) -> None:
         first, *others = sorted(means, key=lambda column: -means[column])
@@ -46,21 +58,21 @@ def score_table(experiment: Experiment, protocol: Protocol) -> Table:
         if others:
             table.best.add((len(table.rows), first + 1))
             lead, base = means[first] - means[others[0]], means[others[0]]
-            margin = f"{lead:.0f} ({lead / base:.0%})" if base > 0 else f"{lead:.0f}"
+            margin = f"{lead:.{decimals(means.values())}f}"
+            margin += f" ({lead / base:.0%})" if base > 0 else ""
         table.rows.append([name, *cells, margin])
 
     for task in experiment.tasks:
         scores = [experiment.scores(method, task, protocol) for method in methods]
         if means := {column: fmean(values) for column, values in enumerate(scores) if values}:
-            add_row(
-                task, [mean_and_error(values, len(experiment.seeds)) for values in scores], means
-            )
+            seeds, digits = len(experiment.seeds), decimals(means.values())
+            add_row(task, [mean_and_error(values, seeds, digits) for values in scores], means)
     add_published(table, protocol.mode, {run.settings["algo"] for run in experiment.runs})
     if len(shared) > 1:
         overall = [fmean(task.mean() for task in scores) for scores in by_method.values()]
         add_row(
             f"mean of {len(shared)} tasks",
-            [f"{mean:.0f}" for mean in overall],
+            [f"{mean:.{decimals(overall)}f}" for mean in overall],
             dict(enumerate(overall)),
         )
         table.rows[-1] += [""] * (len(table.header) - len(table.rows[-1]))
@@ -93,11 +105,11 @@ def with_interval(estimate: Estimate, digits: int, *methods: statistics.Scores) 
 def aggregate_table(experiment: Experiment, protocol: Protocol, iqms: dict[str, Estimate]) -> Table:
     tasks, scores = experiment.comparable(protocol)
     leader = max(iqms, key=lambda method: iqms[method].value)
-    rows = []
+    rows, digits = [], decimals(iqm.value for iqm in iqms.values())
     for method, iqm in iqms.items():
         chance = statistics.bootstrap(statistics.improvement, scores[leader], scores[method])
         odds = "" if method == leader else with_interval(chance, 2, scores[leader], scores[method])
-        rows.append([method, with_interval(iqm, 0, scores[method]), odds])
+        rows.append([method, with_interval(iqm, digits, scores[method]), odds])
     note = f"Over {', '.join(tasks)}, with 95% stratified bootstrap intervals,"
     note += " which are too narrow with few seeds."
     return Table(

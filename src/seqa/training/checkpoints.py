@@ -1,11 +1,13 @@
 """Checkpoints: one file of networks and counters, and append-only pieces of the replay.
 
 A save writes only the replay's new rows. Each file's name ends in its CRC-32, and the two newest
-checkpoints are kept, so a damaged file costs one interval of training.
+checkpoints are kept, so a damaged file costs one interval of training, or the
+transitions that it held.
 """
 
+import contextlib
+import itertools
 import logging
-import shutil
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +22,8 @@ from seqa.replay import Replay
 
 log = logging.getLogger("seqa")
 PIECE_BYTES = 2**26
+SUFFIX = f"[0-9]*-{'[0-9a-f]' * 8}.safetensors"
+Loaded = tuple[dict[str, Tensor], dict[str, Any]]
 
 
 class Piece(NamedTuple):
@@ -54,32 +58,50 @@ class Checkpoints:
         state = self.write(f"state-{self.serial + 1:08d}", tensors, header)
         previous = self.newest_files
         self.adopt(state, pieces)
-        for file in self.folder.glob("*.safetensors"):
+        for file in self.files():
             if file.name not in self.newest_files | previous:
                 file.unlink()
 
-    def load(self, replay: Replay) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-        """Fill the replay from the newest whole checkpoint, and return the rest of it."""
-        states = sorted(self.folder.glob("state-*.safetensors"), reverse=True)
-        for state in states:
+    def load(self, replay: Replay) -> Loaded | None:
+        """Fill the replay from the newest whole checkpoint, and return the rest of it.
+
+        If none is whole, the newest networks go on with what is left of the replay.
+        """
+        states = sorted(self.folder.glob(f"state-{SUFFIX}"), reverse=True)
+        for salvage, state in itertools.product((False, True), states):
             try:
-                tensors, header = self.read(state.name)
-                pieces = [Piece(*piece) for piece in header["pieces"]]
-                for piece in pieces:
-                    ring = replay.rings()[piece.ring][0]
-                    rows = self.read(piece.file)[0]["rows"].to(ring.device)
-                    ring.index_copy_(0, slots(ring, piece.start, piece.stop), rows)
+                return self.load_state(state.name, replay, salvage)
             except SeqaError as error:
-                log.warning("%s Trying the checkpoint before it.", error)
-                continue
-            replay.seek(header["replay"])
-            self.adopt(state.name, pieces)
-            return tensors, header
+                if not salvage:
+                    log.warning("%s", error)
         if states:
             raise SeqaError(
                 f"Every checkpoint in {self.folder} is damaged. Restore it, or give another --out."
             )
         return None
+
+    def load_state(self, state: str, replay: Replay, salvage: bool) -> Loaded:
+        tensors, header = self.read(state)
+        pieces, lost = [Piece(*piece) for piece in header["pieces"]], []
+        for piece in pieces:
+            ring = replay.rings()[piece.ring][0]
+            try:
+                rows = self.read(piece.file)[0]["rows"].to(ring.device)
+            except SeqaError:
+                if not salvage:
+                    raise
+                lost.append((piece.ring, range(piece.start, piece.stop)))
+                rows = ring.new_zeros(piece.stop - piece.start, *ring.shape[1:])
+            ring.index_copy_(0, slots(ring, piece.start, piece.stop), rows)
+        replay.seek(header["replay"])
+        self.adopt(state, pieces)
+        if lost:
+            before = len(replay)
+            replay.forget(lost)
+            # The transitions have moved, so the next save writes them anew.
+            self.pieces = []
+            log.warning("Going on with %d of the replay's %d transitions.", len(replay), before)
+        return tensors, header
 
     def adopt(self, state: str, pieces: list[Piece]) -> None:
         self.serial = int(state.split("-")[1])
@@ -98,11 +120,17 @@ class Checkpoints:
             raise SeqaError(f"{path} is missing or damaged.")
         return unpack(path)
 
+    def files(self) -> list[Path]:
+        return list(self.folder.glob(f"*-{SUFFIX}"))
+
     def size(self) -> int:
-        return sum(file.stat().st_size for file in self.folder.glob("*.safetensors"))
+        return sum(file.stat().st_size for file in self.files())
 
     def drop(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        for file in self.files():
+            file.unlink()
+        with contextlib.suppress(OSError):  # it is gone, or holds files of the user's
+            self.folder.rmdir()
         self.pieces, self.newest_files = [], set()
 
 

@@ -1,11 +1,14 @@
 """Scoring a policy: its mean action, on episodes 1 to N of the run's seed + 42."""
 
+import contextlib
 import dataclasses
+import random
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from seqa.accelerate import isolated_randomness
@@ -15,7 +18,7 @@ from seqa.envs.modes import Mode
 from seqa.envs.tasks import is_suite_task
 from seqa.envs.workers import LocalWorker, ProcessWorker, usable_cores
 from seqa.errors import SeqaError
-from seqa.interface import EpisodeView
+from seqa.interface import BlankWatch, EpisodeView
 from seqa.policy import Policy
 from seqa.replay import Observation
 
@@ -26,6 +29,18 @@ LONGEST_EPISODE = 100_000
 
 def summarise(returns: list[float]) -> dict[str, Any]:
     return {"mean": statistics.fmean(returns), "returns": returns}
+
+
+@contextlib.contextmanager
+def undisturbed(policy: Policy) -> Iterator[None]:
+    """The training environment may draw from the same global generators as one that plays."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with isolated_randomness(policy.device):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 @dataclasses.dataclass
@@ -39,7 +54,9 @@ class Evaluator:
     """Plays episodes in parallel. The returns do not depend on the number of workers."""
 
     def __init__(self, workers: int | None = None, poll: Callable[[], None] = lambda: None) -> None:
-        self.most = 1 if sys.platform == "win32" else workers or usable_cores()
+        self.most = (
+            1 if sys.platform == "win32" else min(workers or usable_cores(), 4 * usable_cores())
+        )
         self.poll = poll
         self.workers: list[LocalWorker | ProcessWorker] = []
 
@@ -69,11 +86,12 @@ class Evaluator:
         self, policy: Policy, source: Recipe | Env, episodes: int, seed: int | None = None
     ) -> list[float]:
         seed = policy.settings.seed + SEED_OFFSET if seed is None else seed
-        with isolated_randomness(policy.device):
+        with undisturbed(policy):
             workers = self.hire(source, episodes)
             returns = [0.0] * episodes
             waiting = list(range(episodes, 0, -1))
             playing: dict[int, Playing] = {}
+            watches = [BlankWatch() for _ in workers]
             while waiting or playing:
                 self.poll()
                 for index, worker in enumerate(workers):
@@ -86,6 +104,7 @@ class Evaluator:
                     returns[game.episode - 1] += outcome.reward
                     game.steps += 1
                     if outcome.ended:
+                        watches[index].see(game.view(outcome.observation).pixels, last=True)
                         del playing[index]
                     elif game.steps > LONGEST_EPISODE:
                         raise SeqaError(
@@ -94,6 +113,7 @@ class Evaluator:
                         )
                     else:
                         seen[game.episode] = game.view(outcome.observation)
+                        watches[index].see(seen[game.episode].pixels, first=game.steps == 1)
                 actions = act(policy, seen)
                 for index, game in playing.items():
                     workers[index].send("step", actions[game.episode])

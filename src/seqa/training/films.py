@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 
 from seqa import media
-from seqa.accelerate import isolated_randomness
 from seqa.config import Rendering
-from seqa.envs.adapter import Recipe, start_episode
+from seqa.envs.adapter import Recipe
 from seqa.envs.modes import Mode
+from seqa.envs.workers import LocalWorker
 from seqa.interface import EpisodeView
 from seqa.policy import Policy
 from seqa.replay import Observation
-from seqa.training.evaluation import SEED_OFFSET
+from seqa.training.evaluation import SEED_OFFSET, undisturbed
 
 PANEL_PIXELS = 240
 
@@ -38,17 +38,14 @@ def panels(policy: Policy, observation: Observation, side: int) -> media.Pixels:
 def play(
     policy: Policy, mode: Mode, rendering: Rendering, episode: int
 ) -> Generator[Observation, None, None]:
-    with (
-        isolated_randomness(policy.device),
-        Recipe.of(policy.settings, mode, rendering).make() as env,
-    ):
+    with undisturbed(policy), contextlib.closing(LocalWorker()) as worker:
+        worker.send("use", Recipe.of(policy.settings, mode, rendering))
         view = EpisodeView(policy.interface)
-        raw, ended = start_episode(env, policy.settings.seed + SEED_OFFSET, episode), False
-        while not ended:
-            batch = Observation(*(tensor[None] for tensor in view(raw)))
+        worker.send("start", policy.settings.seed + SEED_OFFSET, episode)
+        while not (outcome := worker.receive()).ended:
+            batch = Observation(*(tensor[None] for tensor in view(outcome.observation)))
             yield batch
-            raw, _, terminated, truncated, _ = env.step(policy.act(batch)[0])
-            ended = terminated or truncated
+            worker.send("step", policy.act(batch)[0])
 
 
 def film(

@@ -21,16 +21,29 @@ class Keeper:
         self.saved_step = 0
         self.status_written: dict[str, Any] | None = None
 
+    def adopt_policy(self) -> None:
+        """Take the folder's latest policy, if it has trained. This needs no lock."""
+        if self.folder.has_trained() and (path := self.folder.path / FILE_NAME).exists():
+            # Acting is float32 whatever the training's precision was.
+            identity = {k: v for k, v in self.state.identity.items() if k != "precision"}
+            self.folder.check(self.state.settings, identity)
+            self.state.policy.adopt(path)
+
     def open(self) -> bool:
         """Catch up with the folder. False if it is done; then only its policy is loaded."""
         folder, state, settings = self.folder, self.state, self.state.settings
         status = folder.status()
         in_memory = status == self.status_written  # nobody else has used the folder since we did
         ahead = status["step"] > settings.steps  # a script finds its earlier `learn` calls done
-        folder.check(settings, compare_steps=not (in_memory or ahead))
+        folder.check(settings, state.identity)
         if ahead or folder.is_finished(settings.steps):
-            state.policy.adopt(folder.path / FILE_NAME)
+            stage = folder.stage(settings.steps)
+            state.policy.adopt(stage if ahead and stage.exists() else folder.path / FILE_NAME)
+            if not (ahead or folder.config()["keep_replay"]):  # a kill at the finish leaves them
+                self.checkpoints.drop()
             return False
+        if not in_memory:
+            folder.check_steps(settings.steps)
         two_saves = 2 * sum(tensor.nbytes for tensor in state.learner.tensors().values())
         need = resources.replay_need(settings) + two_saves - self.checkpoints.size()
         resources.check_disk(folder.path, need)
@@ -38,7 +51,7 @@ class Keeper:
             self.restore(status["step"])
         elif not self.checkpoints.pieces:  # going on after a finish that dropped them
             self.save("running")
-        system = resources.describe_system(state.accelerator)
+        system = resources.describe_system(state.accelerator) | state.identity
         if isinstance(control := state.env.unwrapped, ControlEnv):
             system["gl_renderer"] = control.scene.renderer()
         system["overlays"] = (settings.overlays or "generated") if state.bank else None
@@ -59,6 +72,7 @@ class Keeper:
             return
         tensors, header = loaded
         state.adopt(tensors, header)
+        state.collector.running &= bool(state.replay.current_frames)  # unless they were lost
         self.saved_step = state.position.step
         if self.saved_step > state.settings.steps:
             raise SeqaError(f"{folder.path} is at step {self.saved_step:,}. Give more --steps.")

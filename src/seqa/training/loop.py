@@ -1,10 +1,13 @@
 """The one training loop, behind both `seqa train` and `seqa.Agent`."""
 
 import contextlib
+import functools
+import logging
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -13,7 +16,7 @@ from seqa.algorithms.sac import SAC
 from seqa.envs.adapter import Env
 from seqa.envs.modes import Mode
 from seqa.envs.tasks import OWN_ENV_PREFIX
-from seqa.errors import Interrupted, SeqaError, describe
+from seqa.errors import BlankFrames, Interrupted, SeqaError, describe
 from seqa.files import write_atomically
 from seqa.training import films, resources, trackers
 from seqa.training.evaluation import Evaluator
@@ -23,6 +26,8 @@ from seqa.training.run import STILL_FILE, RunFolder
 from seqa.training.signals import stop_requests
 from seqa.training.state import TrainingState
 
+log = logging.getLogger("seqa")
+T = TypeVar("T")
 # An environment with long episodes still gets a row of losses this often.
 MOST_STEPS_A_ROW = 1000
 FORECAST_STEPS = 30_000  # fewer rarely take a day
@@ -44,20 +49,25 @@ class Trainer:
         self.modes = [Mode.resolve(name, settings.task) for name in names]
         for mode in self.modes:
             mode.verify(settings.eval_episodes)
-        self.state = TrainingState(kind, settings, env)
+        with resources.within_memory():
+            self.state = TrainingState(kind, settings, env)
         self.keeper = None if out is None else Keeper(out, self.state)
 
     def train(
         self, steps: int, callback: trackers.Callback | None = None, progress: bool = True
-    ) -> None:
-        """Train until `steps` in all, from the folder's checkpoint if it has one."""
+    ) -> bool:
+        """Train until `steps` in all, from the folder's checkpoint. False if it was there."""
         state, keeper, settings = self.state, self.keeper, self.settings
-        settings.steps = steps
+        if steps != settings.steps:
+            settings.steps, settings.chosen = steps, {**settings.chosen, "steps": steps}
         self.display = Display(settings, progress)
-        self.callbacks = [self.display.note, *([callback] if callback else [])]
-        resources.check_memory(settings, state.replay)
-        if state.bank:
-            state.bank.advance(state.position.step)
+        self.callbacks: list[trackers.Callback] = [self.display.note]
+        if callback:
+            self.callbacks.append(functools.partial(self.call_user, callback))
+        if not (keeper and keeper.folder.is_finished(steps)):
+            resources.check_memory(settings, state.replay)
+            if state.bank:
+                state.bank.advance(state.position.step)
         with contextlib.ExitStack() as stack:
             stack.enter_context(isolated_randomness(state.device))
             stack.enter_context(state.accelerator.active())
@@ -65,8 +75,8 @@ class Trainer:
                 path = keeper.folder.path
                 stack.enter_context(keeper.folder.locked())
                 if not keeper.open():
-                    self.display.say(f"{path} is already at step {state.policy.step:,}.")
-                    return
+                    self.display.say(f"{path} already holds step {steps:,}.")
+                    return False
                 if step := state.position.step:
                     self.display.say(f"Resuming {path} from step {step:,}.")
                 self.callbacks += stack.enter_context(trackers.open_trackers(settings, path, step))
@@ -74,11 +84,13 @@ class Trainer:
             stack.enter_context(self.display)
             state.wake()
             stack.callback(state.settle)
+            stack.callback(state.collector.leave)
             self.last_save = time.monotonic()
             try:
-                self.forecast()
-                self.loop()
-                self.finish()
+                with resources.within_memory():
+                    self.forecast()
+                    self.loop()
+                    self.finish()
             except Interrupted:
                 self.save("stopped")
                 raise
@@ -87,6 +99,23 @@ class Trainer:
                     if keeper:
                         keeper.set_status("failed", describe(error))
                 raise
+        return True
+
+    def call_user(self, callback: trackers.Callback, row: dict[str, Any]) -> None:
+        self.state.collector.leave()
+        try:
+            callback(row)
+        finally:
+            self.state.collector.recover()
+
+    def in_environment(self, call: Callable[..., T], *args: Any) -> T:
+        """If the environment fails, the run is saved, and resumes from the next episode."""
+        try:
+            return call(*args)
+        except Exception as error:
+            if self.state.position.step and not isinstance(error, BlankFrames):
+                self.save("failed")
+            raise
 
     def forecast(self) -> None:
         """On a CPU, learn at once whether the run will take days. A GPU must compile first."""
@@ -108,14 +137,16 @@ class Trainer:
                 self.evaluate(min(settings.curve_episodes, settings.eval_episodes))
             if state.bank:
                 state.bank.advance(step)
-            while learner.updates_owed(step) > 1:  # the burst after the random steps
+            # Only a replay that lost all its files is empty by now.
+            learning = len(state.replay) > 0
+            while learning and learner.updates_owed(step) > 1:  # the burst after the random steps
                 learner.update(state.replay)
                 self.pause()
-            action = learner.choose(collector.observation(), step)
+            action = learner.choose(self.in_environment(collector.observation), step)
             self.require_finite(action.tolist())
-            if learner.updates_owed(step):
+            if learning and learner.updates_owed(step):
                 learner.update(state.replay)  # on a GPU, this runs while the simulator steps
-            collector.step(action)
+            self.in_environment(collector.step, action)
             position.step = state.policy.step = step + 1
             if not collector.running or position.step - position.logged_step >= MOST_STEPS_A_ROW:
                 self.log_training()
@@ -123,6 +154,12 @@ class Trainer:
 
     def finish(self) -> None:
         state, keeper = self.state, self.keeper
+        if not state.learner.updates:
+            log.warning(
+                "The policy is untrained: its first update follows %d random steps. "
+                "Train for more steps, or lower --random-steps.",
+                self.settings.random_steps,
+            )
         if self.modes and state.position.scored_step != state.position.step:
             self.save("running")
             scores = self.evaluate(self.settings.eval_episodes)
@@ -198,10 +235,8 @@ class Trainer:
 def train(kind: type[SAC], settings: SAC.Settings, out: Path) -> bool:
     """Bring the run in `out` to its end. False if it was there already."""
     folder = RunFolder(out)
-    folder.check(settings)
-    if folder.is_finished(settings.steps):
-        return False
+    folder.check(settings, {})
+    folder.check_steps(settings.steps)
     trainer = Trainer(kind, settings, out=out)
-    with trainer.state.env:
-        trainer.train(settings.steps)
-    return True
+    with contextlib.closing(trainer.state.env):
+        return trainer.train(settings.steps)

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from seqa.config import Settings
+from seqa.errors import figure
 
 log = logging.getLogger("seqa")
 PLAIN_LINE_SECONDS = 30
@@ -59,7 +60,7 @@ class Display:
         else:
             self.say(
                 f"step {row['step']:,} ({row['frames']:,} frames): {row['mode']} scores "
-                f"{row['return']:.1f} over {row['episodes']} episodes"
+                f"{figure(row['return'])} over {row['episodes']} episodes"
             )
 
     def forecast(self, seconds: float) -> None:
@@ -82,7 +83,7 @@ class Display:
         self.last_line = now
         parts = [f"step {step:,}/{s.steps:,}", f"{step * (s.action_repeat or 1):,} frames"]
         if self.last_return is not None:
-            parts.append(f"return {self.last_return:.0f}")
+            parts.append(f"return {figure(self.last_return)}")
         if len(self.ticks) >= 8:
             # Without the slowest, which hold a compilation, a save or an evaluation.
             pace = statistics.fmean(sorted(self.ticks)[:-3])

@@ -1,9 +1,11 @@
 """What a run needs of memory and disk, and what this machine has."""
 
+import contextlib
 import gc
 import importlib.metadata
 import platform
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,12 @@ from seqa.envs.workers import usable_cores
 from seqa.errors import SeqaError, gigabytes
 from seqa.interface import Interface
 from seqa.replay import Replay, replay_bytes
+from seqa.training import provenance
 
 # Networks, activations and libraries beside the replay, in a `paper` run.
 WORKING_BYTES = 2_500_000_000
 CURE = "Lower --replay-capacity or --image-size"
+UPDATE_CURE = "Lower --batch-size, --image-size or the networks' widths"
 
 
 def replay_need(settings: Settings) -> int:
@@ -79,6 +83,26 @@ def check_memory(settings: Settings, replay: Replay) -> None:
         raise too_big(need)
 
 
+def check_update(settings: Settings, device: torch.device) -> None:
+    free = gpu_memory(device) if device.type == "cuda" else host_memory()
+    if settings.update_bytes > free:
+        raise SeqaError(
+            f"An update needs over {gigabytes(settings.update_bytes)} of memory, and "
+            f"{gigabytes(free)} is free. {UPDATE_CURE}."
+        )
+
+
+@contextlib.contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        full = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if full or "can't allocate memory" in str(error):
+            raise SeqaError(f"The memory ran out. {UPDATE_CURE}.") from error
+        raise
+
+
 def free_disk(folder: Path) -> int:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     return shutil.disk_usage(existing).free
@@ -103,6 +127,7 @@ def describe_system(accelerator: Accelerator) -> dict[str, Any]:
     libraries = ("torch", "numpy", "gymnasium", "dm_control", "mujoco")
     return {
         "seqa": seqa.__version__,
+        "commit": provenance.commit(),
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in libraries},
         "platform": platform.platform(),

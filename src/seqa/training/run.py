@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import json
+import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,17 @@ import filelock
 
 from seqa.config import Settings, flag
 from seqa.errors import SeqaError
-from seqa.files import PARTIAL_SUFFIX, check_format, read_json, write_json
-from seqa.resolve import FORMAT
+from seqa.files import PARTIAL_PATTERN, read_json, write_json
+from seqa.migration import FORMAT, upgrade
+from seqa.resolve import Resolved, resolve, split
 
 LOCK = ".lock"
 PLAN_FILE = "sweep.json"
 STILL_FILE = "mask.png"
+FOLDERS = ("checkpoints", "scores", "stages")
+# A folder that has no run yet may hold anything else.
+RESERVED = ("policy.safetensors", "metrics.jsonl", "system.json", STILL_FILE, *FOLDERS)
+log = logging.getLogger("seqa")
 
 
 class RunFolder:
@@ -33,15 +39,29 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         config = read_json(self.config_file)
-        check_format(
-            config.pop("format", None) if "algo" in config else None, FORMAT, self.config_file
+        found = config.pop("format", None) if "algo" in config else None
+        return upgrade(config, found, self.config_file)
+
+    def system(self) -> dict[str, Any]:
+        file = self.path / "system.json"
+        return read_json(file) if file.exists() else {}
+
+    def stage(self, step: int) -> Path:
+        """Where the policy of an earlier `Agent.learn` is kept."""
+        return self.path / "stages" / f"policy-{step}.safetensors"
+
+    def has_trained(self) -> bool:
+        """If not, another run may take the folder, as after a failure at the start."""
+        return self.exists() and bool(
+            self.status()["step"] or any(self.checkpoints.glob("state-*"))
         )
-        return config
 
     def status(self) -> dict[str, Any]:
         """`state` is new, running, stopped, failed or finished."""
         file = self.path / "status.json"
         status = read_json(file) if file.exists() else {"state": "new", "step": 0, "seconds": 0.0}
+        if not {"state", "step", "seconds"} <= status.keys():
+            raise SeqaError(f"{file} was not written by seqa. Give another --out.")
         if status["state"] == "running" and not self.is_live():
             status["state"] = "stopped"
         return status
@@ -55,7 +75,7 @@ class RunFolder:
         return bool(status["state"] == "finished" and status["step"] == steps)
 
     def is_live(self) -> bool:
-        if not (self.path / LOCK).exists():
+        if not (self.exists() and (self.path / LOCK).exists()):
             return False
         try:
             with filelock.FileLock(self.path / LOCK, timeout=0):
@@ -67,6 +87,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
+        self.check_ownership()
         lock = filelock.FileLock(self.path / LOCK)
         try:
             lock.acquire(timeout=1)  # long enough to outlast another process's `is_live`
@@ -75,24 +96,50 @@ class RunFolder:
                 f"{self.path} holds a live run. Stop it, or give another --out."
             ) from error
         try:
-            for leftover in self.path.glob(f"**/.*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+            for folder in ("", *FOLDERS):
+                for leftover in (self.path / folder).glob(PARTIAL_PATTERN):
+                    leftover.unlink()
             yield
         finally:
             lock.release()
 
-    def check(self, settings: Settings, compare_steps: bool = True) -> None:
-        """Refuse a folder that holds something other than this run, at this or an earlier step."""
-        if not self.exists():
-            if self.path.is_file():
-                raise SeqaError(f"{self.path} is a file. Give a folder as --out.")
-            for name in ("policy.safetensors", "metrics.jsonl", "checkpoints"):
-                if (self.path / name).exists():
-                    raise SeqaError(
-                        f"{self.path} holds {name} but no config.json. Give another --out."
-                    )
+    def check_ownership(self) -> None:
+        if self.path.is_file():
+            raise SeqaError(f"{self.path} is a file. Give a folder as --out.")
+        self.status()
+        if self.exists():
+            self.config()
             return
-        stored, wanted = self.config(), settings.to_dict()
+        lock = self.path / LOCK
+        for name in (*RESERVED, *[LOCK] * (lock.exists() and lock.stat().st_size > 0)):
+            if (self.path / name).exists():
+                raise SeqaError(f"{self.path} holds {name} but no config.json. Give another --out.")
+
+    def resolve(
+        self, values: Mapping[str, Any], inherited: Mapping[str, Any] | None = None
+    ) -> Resolved:
+        """As `resolve`; but a run that is here keeps the defaults that it began with."""
+        kind, settings = resolve(values, inherited)
+        if inherited or not self.has_trained():
+            return kind, settings
+        config = self.config()
+        if any(config[name] != getattr(settings, name) for name in ("algo", "preset")):
+            return kind, settings
+        machine = {name for name, (_, rule) in settings.schema().items() if rule.role == "machine"}
+        defaults = {k: v for k, v in split(config, kind)[1].items() if k not in machine}
+        kind, kept = resolve(values, defaults)
+        if changed := [flag(k) for k, v in kept.to_dict().items() if v != settings.to_dict()[k]]:
+            log.warning(
+                "%s keeps the defaults that it began with: %s.", self.path, ", ".join(changed)
+            )
+        return kind, kept
+
+    def check(self, settings: Settings, identity: Mapping[str, Any]) -> None:
+        """Refuse a folder that holds something other than this run."""
+        self.check_ownership()
+        if not self.has_trained():
+            return
+        stored, wanted, system = self.config(), settings.to_dict(), self.system()
         if stored["algo"] == settings.algo:  # a setting added since then has its default
             stored = (
                 type(settings).parse({k: v for k, v in stored.items() if k in wanted}).to_dict()
@@ -101,16 +148,20 @@ class RunFolder:
             f"{flag(name)} is {stored[name]} there and {wanted[name]} here"
             for name, (_, rule) in settings.schema().items()
             if rule.role != "machine"
-            and name != "steps"
+            and name not in ("steps", "precision")
             and stored.get(name, wanted[name]) != wanted[name]
+        ]
+        words = {"environment": "the environment", "method_source": "the method's source"}
+        differences += [
+            f"{words.get(name, flag(name))} is {system[name]} there and {value} here"
+            for name, value in identity.items()
+            if system.get(name, value) != value  # format 1 recorded the precision alone
         ]
         if differences:
             raise SeqaError(
                 f"{self.path} holds a different run: {'; '.join(differences[:4])}. "
-                "Give another --out."
+                "Match it, or give another --out."
             )
-        if compare_steps:
-            self.check_steps(settings.steps)
 
     def check_steps(self, steps: int) -> None:
         status = self.status()
@@ -119,18 +170,18 @@ class RunFolder:
                 f"{self.path} is already at step {status['step']}, past --steps {steps}. "
                 "Give more steps, or another --out."
             )
-        if (
-            steps > status["step"]
-            and status["state"] == "finished"
-            and not self.checkpoints.exists()
-        ):
+        resumable = any(self.checkpoints.glob("state-*"))
+        if steps > status["step"] and status["state"] == "finished" and not resumable:
             raise SeqaError(
                 f"{self.path} finished at step {status['step']} and dropped its replay. To extend "
                 "a run, train it with --keep-replay; now give another --out."
             )
 
     def describe(self, settings: Settings, system: dict[str, Any]) -> None:
-        write_json(self.config_file, {"format": FORMAT, **settings.to_dict()})
+        write_json(
+            self.config_file,
+            {"format": FORMAT, **settings.to_dict(), "chosen": dict(settings.chosen)},
+        )
         write_json(self.path / "system.json", system)
 
     def log(self, row: dict[str, Any]) -> None:
@@ -176,7 +227,7 @@ def default_folder(root: Path, task: str, method: str, seed: int) -> Path:
 
 
 def find_runs(root: Path) -> list[RunFolder]:
-    """The run in `root`, or all those below it."""
+    """The runs in `root` and below it."""
     if not root.is_dir():
         raise SeqaError(f"{root} is not a folder. Name a run's folder, or a folder of runs.")
     runs = []
@@ -184,5 +235,5 @@ def find_runs(root: Path) -> list[RunFolder]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         if "config.json" in files and ("system.json" in files or "metrics.jsonl" in files):
             runs.append(RunFolder(parent))
-            folders.clear()
+            folders[:] = [name for name in folders if name not in (*FOLDERS, "wandb")]
     return runs

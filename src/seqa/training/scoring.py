@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Request:
     keying: Keying = "hard"
     rendering: Rendering = "exact"
     device: str = "auto"
-    algo: str | None = None
+    algo: Sequence[str] = ()
     task: str | None = None
 
     def open(self, path: Path) -> Policy:
@@ -63,8 +63,9 @@ def score_all(
     """Each policy's scores by mode. A run keeps its own, for the report."""
     if not path.exists():
         raise SeqaError(f"{path} does not exist. Name a run, a folder of runs or a policy file.")
-    single = path.is_file() or (path / FILE_NAME).exists()
-    paths = [path] if single else [run.path for run in find_runs(path)]
+    paths = [run.path for run in find_runs(path)] if path.is_dir() else []
+    if path not in paths and (path.is_file() or (path / FILE_NAME).exists()):
+        paths.insert(0, path)
     for untrained in [run for run in paths if run.is_dir() and not (run / FILE_NAME).exists()]:
         log.warning("Skipping %s, which has no policy yet.", untrained)
         paths.remove(untrained)

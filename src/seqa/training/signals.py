@@ -7,7 +7,9 @@ from collections.abc import Iterator
 
 from seqa.errors import Interrupted
 
-NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+# Slurm sends SIGTERM before or after its warning, and only the warning has the job requeued.
+REQUEUE = ("SIGUSR1", "SIGUSR2")
+NAMES = ("SIGINT", "SIGTERM", *REQUEUE)
 
 
 class StopRequest:
@@ -15,9 +17,10 @@ class StopRequest:
         self.signal = 0
 
     def receive(self, number: int, _frame: object) -> None:
-        if self.signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
+        if self.signal and number == signal.SIGINT:  # a second request by Ctrl-C does not wait
             raise KeyboardInterrupt
-        self.signal = number
+        if not self.signal or signal.Signals(number).name in REQUEUE:
+            self.signal = number
 
     def honour(self, message: str) -> None:
         if self.signal:

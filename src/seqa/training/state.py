@@ -15,7 +15,7 @@ from seqa.envs.modes import Mode
 from seqa.interface import Interface
 from seqa.overlays import OverlayBank
 from seqa.policy import Policy
-from seqa.training import resources
+from seqa.training import provenance, resources
 from seqa.training.collector import Collector
 
 RANDOM = "random."
@@ -37,11 +37,15 @@ class TrainingState:
         self.accelerator = accelerate.Accelerator(settings)
         self.device = device = self.accelerator.device
         gl.choose(device.index or 0)
+        resources.check_update(settings, device)
         with accelerate.isolated_randomness(device), self.accelerator.active():
             if env is None:
                 self.env = Recipe.of(settings, Mode("train")).make()
             else:
                 self.env = adapt(env, settings.action_repeat)
+            self.identity = provenance.identity(
+                kind, self.env, settings.task, self.accelerator.precision
+            )
             interface = Interface.of(self.env, settings)
             torch.manual_seed(settings.seed)
             method = kind(settings, interface.action_size, interface.state_size)

@@ -1,13 +1,14 @@
 """Copies of the metrics for TensorBoard and Weights & Biases."""
 
 import contextlib
-import hashlib
 import importlib
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from seqa.config import Settings
+from seqa.files import read_json, write_json
 from seqa.plugins import require_extra
 
 Callback = Callable[[dict[str, Any]], object]
@@ -39,11 +40,14 @@ def open_trackers(settings: Settings, folder: Path, step: int) -> Iterator[list[
                 lambda row: [writer.add_scalar(k, v, row["step"]) for k, v in scalars(row).items()]
             )
         if settings.wandb:
-            identity = f"{folder.resolve()} {settings.algo} {settings.task} {settings.seed}"
+            record = folder / "wandb" / "seqa.json"
+            if not (step and record.exists()):
+                write_json(record, {"id": uuid.uuid4().hex[:12]})
             run = require_extra("wandb", "wandb").init(
                 project=settings.wandb,
                 name=f"{settings.task}/{settings.algo}/{settings.seed}",
-                id=hashlib.sha1(identity.encode()).hexdigest()[:12],
+                id=read_json(record)["id"],
+                reinit="create_new",  # beside any run that the user has open
                 resume="allow",
                 dir=folder,
                 config=settings.to_dict(),
