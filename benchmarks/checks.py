@@ -3,6 +3,7 @@
 import torch
 
 from benchmarks import rigs
+from seqa.accelerate import Accelerator
 
 
 def snapshot(learner):
@@ -57,6 +58,7 @@ def check(values, _rounds):
         "fresh_random_numbers": len(losses) == 3,
     }
     agrees = result["loss_error"] < 0.03 and result["gradient_cosine"] > 0.97
+    agrees &= result["compiled"] == Accelerator(learner.settings).compiling
     agrees &= result["captured"] == (learner.accelerator.cuda and learner.settings.cuda_graphs)
     return result | {
         "passed": agrees and result["no_extra_updates"] and result["fresh_random_numbers"]

@@ -14,9 +14,17 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks import textbook_augment as aug
-from benchmarks.textbook_networks import Critic, Decoder, Projection, convolutions, mlp, soda_mlp
+from benchmarks.textbook_networks import (
+    Critic,
+    Decoder,
+    PixelDecoder,
+    Projection,
+    convolutions,
+    mlp,
+    soda_mlp,
+)
 
-SEQA_FAMILY = ("seqa", "sac+noise", "sac+mask", "sac+consistency")
+SEQA_FAMILY = ("seqa", "seqa-printed", "sac+noise", "sac+mask", "sac+consistency")
 
 
 class HostReplay:
@@ -50,6 +58,16 @@ class GuidedReLU(torch.autograd.Function):
         return gradient.relu() * (ctx.saved_tensors[0] > 0)
 
 
+def sigmoid_with_mean(logits, area):
+    """Newton's last step is differentiated, which gives the implicit function's gradient."""
+    shift = math.log(area / (1 - area)) - logits.detach().mean((2, 3), keepdim=True)
+    for _ in range(6):
+        mask = (logits + shift.detach()).sigmoid()
+        slope = (mask * (1 - mask)).detach().mean((2, 3), keepdim=True)
+        shift = shift.detach() - (mask.mean((2, 3), keepdim=True) - area) / slope
+    return (logits + shift).sigmoid()
+
+
 class Textbook(nn.Module):
     def __init__(self, s, actions, bank, dtype=torch.float32):
         super().__init__()
@@ -60,7 +78,9 @@ class Textbook(nn.Module):
         self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
         width, with_critic, with_task = s.decoder_channels, [], []
         if s.algo in SEQA_FAMILY and s.mask:
-            self.decoder = Decoder(s, actions, [width // 2, width, width, 1])
+            drawn = s.mask_source == "features"
+            channels = [width // 2, width, width, 1]
+            self.decoder = Decoder(s, actions, channels) if drawn else PixelDecoder(s, actions)
             with_critic = [self.decoder]
         elif s.algo == "madi":
             self.masker = convolutions([3, width // 2, width // 2, 1], [1, 1, 1], padding=1)
@@ -139,23 +159,37 @@ class Textbook(nn.Module):
             masks.append((strength >= cut[:, None, None, None]).expand(-1, 3, -1, -1))
         return torch.cat(masks, 1)
 
+    def masked(self, images, overlaid, action):
+        s = self.s
+        features = self.critic.projection(self.critic.trunk(overlaid))
+        if s.mask_source == "features":
+            logits = self.decoder(features, action).repeat(1, s.frame_stack, 1, 1)
+        else:
+            logits = torch.cat([self.decoder(features, action, f) for f in overlaid.split(3, 1)], 1)
+        mask = sigmoid_with_mean(logits, s.mask_area) if s.mask_area else logits.sigmoid()
+        mask = mask.repeat_interleave(3, 1)
+        fill = aug.scenery(images, self.bank) if s.mask_fill == "image" else 0
+        return mask * images + (1 - mask) * fill
+
     def seqa_loss(self, obs, action, y):
         """Eq. 9."""
         s, batch, device = self.s, len(obs), obs.device
-        views = []
+        views, overlays = [], []
         for _ in range(s.augmentations):
             noisy = obs
             if s.noise:
                 noise = (2 * torch.rand(obs.shape, device=device) - 1) * s.obs_noise
                 noisy = obs + noise * (torch.rand(batch, 1, 1, 1, device=device) < s.obs_noise_prob)
-            view = aug.overlay(noisy, self.bank) if s.consistency else noisy
+            overlaid = aug.overlay(noisy, self.bank) if s.consistency or s.overlay_view else noisy
+            view = noisy if s.consistency and s.overlay_view else overlaid
             if s.mask:
-                mask = self.decoder(
-                    self.critic.projection(self.critic.trunk(view)), action
-                ).sigmoid()
-                view = (noisy if s.masked_image == "plain" else view) * mask
+                view = self.masked(
+                    noisy if s.masked_image == "plain" else overlaid, overlaid, action
+                )
             views.append(view)
+            overlays.append(overlaid)
         views += [obs] * (s.augmentations if s.plain_view else 0)
+        views += overlays if s.consistency and s.overlay_view else []
         epsilon = torch.zeros(len(views), batch, device=device)
         if s.noise:
             chosen = torch.rand_like(epsilon) < s.reward_noise_prob

@@ -24,9 +24,13 @@ def photographs(images, bank):
     return bank[torch.randint(len(bank), (len(images),), device=images.device)]
 
 
-def overlay(images, bank):
+def scenery(images, bank):
     scene = crop(photographs(images, bank), images.shape[-1]).to(images.dtype) / 255
-    return 0.5 * images + 0.5 * scene.repeat(1, images.shape[1] // 3, 1, 1)
+    return scene.repeat(1, images.shape[1] // 3, 1, 1)
+
+
+def overlay(images, bank):
+    return 0.5 * images + 0.5 * scenery(images, bank)
 
 
 def moving_overlay(images, bank):

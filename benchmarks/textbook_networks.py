@@ -98,6 +98,19 @@ class Decoder(nn.Module):
         return self.convs[2](F.relu(x))
 
 
+class PixelDecoder(nn.Module):
+    def __init__(self, s, actions):
+        super().__init__()
+        self.colour = nn.Linear(3, 8)
+        self.context = nn.Linear(s.feature_size + actions, 8, bias=False)
+        self.out = nn.Linear(8, 1, bias=False)
+
+    def forward(self, features, action, frame):
+        context = 0.3 * self.context(torch.cat([features, action], 1))[:, None, None]
+        hidden = self.colour(4 * frame.permute(0, 2, 3, 1) - 2) + context
+        return self.out(F.relu(hidden)).permute(0, 3, 1, 2)
+
+
 def soda_mlp(inputs, width):
     norm = nn.BatchNorm1d(width, track_running_stats=False)
     return nn.Sequential(nn.Linear(inputs, width), norm, nn.ReLU(), nn.Linear(width, width))

@@ -31,6 +31,12 @@ class Batch(NamedTuple):
     next_obs: Tensor
     next_state: Tensor
 
+    def showing(self, obs: Tensor, next_obs: Tensor) -> "Batch":
+        """As `_replace`, whose result PyTorch 2.11's compiler garbles."""
+        return Batch(
+            obs, self.state, self.action, self.reward, self.discount, next_obs, self.next_state
+        )
+
 
 class Pending(NamedTuple):
     """A step that still waits for later rewards."""

@@ -77,7 +77,9 @@ CASES = [
     *({"algo": name} for name in BUILT_IN if name != "seqa-plus"),
     {"algo": "seqa", "augmentations": 3, "obs_noise": 0.2, "obs_noise_prob": 0.5},
     {"algo": "seqa", "plain_view": True, "reward_noise": 1.0, "reward_noise_prob": 0.5},
-    {"algo": "seqa", "masked_image": "augmented", "attention_skip": True},
+    {"algo": "seqa-printed", "masked_image": "augmented", "attention_skip": True},
+    {"algo": "seqa", "mask_source": "features", "mask_area": 0.3},
+    {"algo": "sac+mask", "overlay_view": False, "mask_fill": "black"},
 ]
 
 
@@ -226,7 +228,7 @@ def test_paper_preset_holds_the_published_values():
         "critic_tau": 0.01, "actor_every": 2, "target_every": 2, "random_steps": 1000,
         "obs_noise": 0.001, "obs_noise_prob": 1.0, "reward_noise": 0.001, "reward_noise_prob": 0.05,
         "jitter": "shift", "shift_pad": 4, "eval_episodes": 30, "rendering": "exact",
-        "critic_norm": False, "attention_tied": False, "attention_skip": False, "plain_view": False,
+        "critic_norm": False, "attention_tied": False, "attention_skip": True, "plain_view": False,
     }  # fmt: skip
     assert {name: getattr(s, name) for name in expected} == expected
     assert s.trunk_size == 21

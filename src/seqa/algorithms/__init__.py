@@ -22,6 +22,7 @@ BUILT_IN = {
     "sac+noise": "seqa:NoiseOnly",
     "sac+mask": "seqa:MaskOnly",
     "sac+consistency": "seqa:ConsistencyOnly",
+    "seqa-printed": "seqa:Printed",
     "seqa": "seqa:SEQA",
     "seqa-plus": "seqa_plus:SEQAPlus",
 }

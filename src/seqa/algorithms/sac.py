@@ -60,6 +60,14 @@ class CriticPass(NamedTuple):
     values: Tensor  # (2, views, batch)
 
 
+class Encoded(NamedTuple):
+    """A view that the critic has encoded already."""
+
+    images: Tensor
+    maps: Tensor
+    features: Tensor
+
+
 def frozen_copy(module: M) -> M:
     return copy.deepcopy(module).requires_grad_(False)
 
@@ -135,8 +143,8 @@ class SAC(nn.Module):
         """Applied to all that any network sees: in learning, targets, acting and export."""
         return images
 
-    def critic_views(self, batch: Batch) -> list[Tensor]:
-        """Images whose values are all regressed to the one TD target."""
+    def critic_views(self, batch: Batch) -> Sequence[Tensor | Encoded]:
+        """Images whose values are all regressed to the one TD target. Encoded ones come last."""
         return [batch.obs]
 
     def td_noise(self, values: Tensor) -> Tensor | float:
@@ -158,6 +166,10 @@ class SAC(nn.Module):
         return self.saliency(images, state, action, 0.95)[:, -1].float()
 
     # The core.
+
+    def encoded(self, images: Tensor, state: Tensor) -> Encoded:
+        maps = self.critic.trunk(self.preprocess(images))
+        return Encoded(images, maps, self.critic.projection(maps, state))
 
     def saliency(self, images: Tensor, state: Tensor, action: Tensor, quantile: float) -> Tensor:
         def first_value(inputs: Tensor) -> Tensor:
@@ -193,11 +205,15 @@ class SAC(nn.Module):
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
         """The loss, with the jittered batch and the views, which the later losses reuse."""
-        batch = batch._replace(obs=self.jitter(batch.obs), next_obs=self.jitter(batch.next_obs))
+        batch = batch.showing(self.jitter(batch.obs), self.jitter(batch.next_obs))
         target = self.td_target(batch)
-        views = self.critic_views(batch)
-        maps = self.critic.trunk(self.preprocess(joined(views)))
-        features = self.critic.projection(maps, batch.state.repeat(len(views), 1))
+        given = self.critic_views(batch)
+        views = [view.images if isinstance(view, Encoded) else view for view in given]
+        passes = [view for view in given if isinstance(view, Encoded)]
+        if fresh := views[: len(views) - len(passes)]:
+            passes.insert(0, self.encoded(joined(fresh), batch.state.repeat(len(fresh), 1)))
+        maps = joined([part.maps for part in passes])
+        features = joined([part.features for part in passes])
         values = self.critic.heads(features, batch.action.repeat(len(views), 1))
         values = values.unflatten(1, (len(views), -1))
         loss = (values + self.td_noise(values) - target).square().mean((1, 2)).sum()

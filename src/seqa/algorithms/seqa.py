@@ -5,10 +5,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from seqa import augment
 from seqa.algorithms.augmented import Augmented
+from seqa.algorithms.sac import Encoded
 from seqa.config import Jitter, setting
 from seqa.networks.attention import MixedAttention
-from seqa.networks.decoder import MaskDecoder
+from seqa.networks.decoder import MaskDecoder, PixelDecoder, with_area
 from seqa.replay import Batch
 
 
@@ -21,7 +23,13 @@ class SEQA(Augmented):
         augmentations: int = setting(1, "K: overlays and noises drawn for each sample", 1, 64)
         plain_view: bool = setting(False, "give plain s half of the critic's loss")
         masked_image: Literal["plain", "augmented"] = setting("plain", "what the mask multiplies")
-        attention_skip: bool = setting(False, "add the attention's input to its output")
+        overlay_view: bool = setting(True, "give the overlaid s half of the critic's loss")
+        mask_source: Literal["image", "features"] = setting(
+            "image", "the decoder marks the image's pixels, or draws from the features alone"
+        )
+        mask_fill: Literal["image", "black"] = setting("image", "what replaces dropped pixels")
+        mask_area: float = setting(0.1, "the share of each frame that is kept; 0 for any", 0, 0.9)
+        attention_skip: bool = setting(True, "add the attention's input to its output")
         attention_tied: bool = setting(False, "start with K equal to Q, both scaled up")
         obs_noise: float = setting(
             0.001, "half-width of the uniform noise on pixels in [0, 1]", 0, 1
@@ -45,34 +53,56 @@ class SEQA(Augmented):
 
     def build(self) -> None:
         s, width = self.settings, self.settings.decoder_channels
-        if s.mask:
-            inputs, channels = self.feature_size + self.action_size, [width // 2, width, width, 1]
+        inputs = self.feature_size + self.action_size
+        if s.mask and s.mask_source == "image":
+            self.decoder: nn.Module = PixelDecoder(inputs)
+        elif s.mask:
+            channels = [width // 2, width, width, 1]
             self.decoder = MaskDecoder(inputs, channels, s.image_size, s.conv_init)
 
     def critic_modules(self) -> list[nn.Module]:
         return [self.critic, self.decoder] if self.settings.mask else [self.critic]
 
     def uses_overlays(self) -> bool:
-        return self.settings.consistency and super().uses_overlays()
+        s = self.settings
+        overlaid = (
+            s.consistency or s.overlay_view or s.augmented_actor
+        ) and super().uses_overlays()
+        return overlaid or (s.mask and s.mask_fill == "image")
 
-    def critic_views(self, batch: Batch) -> list[Tensor]:
-        count = self.settings.augmentations
-        views = [self.significant_view(batch) for _ in range(count)]
-        return views + [batch.obs] * count if self.settings.plain_view else views
+    def critic_views(self, batch: Batch) -> list[Tensor | Encoded]:
+        s = self.settings
+        draws = [self.draw_views(batch) for _ in range(s.augmentations)]
+        views: list[Tensor | Encoded] = [significant for significant, _ in draws]
+        if s.plain_view:
+            views += [batch.obs] * s.augmentations
+        if s.overlay_view and s.consistency:
+            views += [overlaid for _, overlaid in draws]
+        return views
 
-    def significant_view(self, batch: Batch) -> Tensor:
-        """The image inside Eq. 9: s_n * M(f(tau(s_n)), a)."""
+    def draw_views(self, batch: Batch) -> tuple[Tensor, Tensor | Encoded]:
+        """The image inside Eq. 9, s_n * M(f(tau(s_n)), a), and tau(s_n) itself."""
         s = self.settings
         noisy = self.add_noise(batch.obs) if s.noise else batch.obs
-        augmented = self.augment(noisy) if s.consistency else noisy
+        augmented = self.augment(noisy) if s.consistency or s.overlay_view else noisy
         if not s.mask:
-            return augmented
-        mask = self.mask(augmented, batch.state, batch.action)
-        return (noisy if s.masked_image == "plain" else augmented) * mask
+            return noisy if s.consistency and s.overlay_view else augmented, augmented
+        seen = self.encoded(augmented, batch.state)
+        mask = self.mask(seen, batch.action)[:, :, None]
+        frames = augment.by_frame(noisy if s.masked_image == "plain" else augmented)
+        if s.mask_fill == "black":
+            return (frames * mask).flatten(1, 2), seen
+        # A dimmed pixel loses nothing, so the mask would have no reason to keep the body.
+        moving = s.augmentation == "moving_overlay"
+        scenery = (augment.moving_scenery if moving else augment.still_scenery)(noisy, self.bank)
+        return torch.addcmul(scenery, mask, frames - scenery).flatten(1, 2), seen
 
-    def mask(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        logits: Tensor = self.decoder(self.critic.features(images, state), action)
-        return logits.sigmoid()
+    def mask(self, seen: Encoded, action: Tensor) -> Tensor:
+        """(batch, frames or 1, size, size) in [0, 1]."""
+        s = self.settings
+        images = [seen.images] if s.mask_source == "image" else []
+        logits: Tensor = self.decoder(seen.features, action, *images)
+        return with_area(logits, s.mask_area) if s.mask_area else logits.sigmoid()
 
     def add_noise(self, images: Tensor) -> Tensor:
         s = self.settings
@@ -88,7 +118,20 @@ class SEQA(Augmented):
         return s.reward_noise * torch.randn(chosen.shape, device=values.device) * chosen
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        return (self.mask if self.settings.mask else super().explain)(images, state, action)
+        if not self.settings.mask:
+            return super().explain(images, state, action)
+        return self.mask(self.encoded(images, state), action)[:, -1:]
+
+
+class Printed(SEQA):
+    """The equations as they are printed."""
+
+    class Settings(SEQA.Settings):
+        overlay_view: bool = False
+        mask_source: Literal["image", "features"] = "features"
+        mask_fill: Literal["image", "black"] = "black"
+        mask_area: float = 0.0
+        attention_skip: bool = False
 
 
 class NoiseOnly(SEQA):

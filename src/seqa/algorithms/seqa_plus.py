@@ -144,7 +144,7 @@ class SEQAPlus(SAC):
         change = batch.next_obs[:, -size:] - batch.obs[:, -size:]
         change = change * self.motion_gain / self.settings.n_step**0.5
         next_obs = self.pose_and_motion(batch.next_obs)  # the target gets no noise, as in SVEA
-        batch = batch._replace(obs=self.jitter(batch.obs), next_obs=next_obs)
+        batch = batch.showing(self.jitter(batch.obs), next_obs)
         value, forecast = heads.predict(self.critic.features(batch.obs, batch.state), batch.action)
         loss = F.mse_loss(value, self.td_target(batch))
         return loss + self.settings.prediction * F.mse_loss(forecast, change), batch, [batch.obs]

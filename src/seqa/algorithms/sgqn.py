@@ -41,7 +41,7 @@ class SGQN(Augmented):
         low, high = batch.obs.aminmax()
         fill = low + (high - low) * torch.rand((), device=low.device)
         masked = torch.lerp(fill, by_frame(batch.obs), mask.to(fill.dtype)).flatten(1, 2)
-        values: Tensor = self.critic(masked, batch.state, batch.action)
+        values: Tensor = self.critic(self.preprocess(masked), batch.state, batch.action)
         return 0.5 * (seen.values[:, 0] - values).square().mean(1).sum()
 
     def auxiliary(self) -> Auxiliary:
@@ -50,7 +50,7 @@ class SGQN(Augmented):
 
     def mask_loss(self, batch: Batch) -> Tensor:
         mask = self.salient(batch.obs, batch.state, batch.action)
-        features = self.critic.features(self.augment(batch.obs), batch.state)
+        features = self.encoded(self.augment(batch.obs), batch.state).features
         logits = by_frame(self.decoder(features, batch.action))
         return F.binary_cross_entropy_with_logits(logits, mask.to(logits.dtype).expand_as(logits))
 

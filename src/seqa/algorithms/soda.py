@@ -48,8 +48,9 @@ class SODA(Augmented):
         )
 
     def prediction_loss(self, batch: Batch) -> Tensor:
-        maps = self.critic.trunk(self.augment(self.jitter(batch.obs)))
+        maps = self.critic.trunk(self.preprocess(self.augment(self.jitter(batch.obs))))
         guess = self.predictor(self.projector(flatten_maps(maps)))
         with torch.no_grad():
-            truth = self.slow_projector(flatten_maps(self.slow_trunk(self.jitter(batch.obs))))
+            plain = self.preprocess(self.jitter(batch.obs))
+            truth = self.slow_projector(flatten_maps(self.slow_trunk(plain)))
         return F.mse_loss(F.normalize(guess.float()), F.normalize(truth.float()))
