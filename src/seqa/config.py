@@ -105,10 +105,17 @@ class Settings(SettingsBase):
     conv_layers: int = setting(11, "3x3 convolutions in the trunk", 1, 64)
     conv_channels: int = setting(32, "channels of each", 4, 1024)
     strided_layers: int = setting(1, "how many of the first have stride 2", 0, 6)
+    patch_size: int = setting(0, "side and stride of the first convolution; 0 for 3x3", 0, 16)
+    input_gain: float = setting(
+        0.0, "the trunk sees this times (pixels - 0.5); 0 for pixels", 0, 100
+    )
     conv_init: Literal["delta", "orthogonal"] = setting("delta", "centre tap only, or all nine")
     feature_size: int = setting(100, "outputs of a projection", 2, 8192)
     hidden_size: int = setting(1024, "width of the actor's and critic's layers", 1, 16384)
-    critic_norm: bool = setting(False, "LayerNorm in the Q heads")
+    heads: Literal["twin", "single"] = setting(
+        "twin", "SAC's two Q heads, or one; with one, it and the actor have LayerNorm"
+    )
+    critic_norm: bool = setting(False, "LayerNorm in the twin Q heads")
     decoder_channels: int = setting(64, "width of the mask networks", 2, 1024)
 
     batch_size: int = setting(128, "transitions in an update", 2, 65536)
@@ -172,12 +179,14 @@ class Settings(SettingsBase):
 
     @property
     def strides(self) -> list[int]:
-        return [2 if layer < self.strided_layers else 1 for layer in range(self.conv_layers)]
+        strides = [2 if layer < self.strided_layers else 1 for layer in range(self.conv_layers)]
+        return [self.patch_size or strides[0], *strides[1:]]
 
     @property
     def trunk_size(self) -> int:
         """Side of the trunk's output."""
-        return functools.reduce(lambda side, s: (side - 3) // s + 1, self.strides, self.image_size)
+        side = (self.image_size - (self.patch_size or 3)) // self.strides[0] + 1
+        return functools.reduce(lambda side, s: (side - 3) // s + 1, self.strides[1:], side)
 
     @property
     def update_bytes(self) -> int:

@@ -7,7 +7,9 @@ from seqa.files import check_format
 
 FORMAT = 2
 # Settings that format 1 may lack, at the values that its runs trained with.
-ADDED: dict[str, Any] = {"weight_decay": 0.0, "entropy_drop": 1.0}
+ADDED: dict[str, Any] = {
+    "weight_decay": 0.0, "entropy_drop": 1.0, "patch_size": 0, "input_gain": 0.0, "heads": "twin",
+}  # fmt: skip
 PRINTED = {"overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0}
 RENAMED = {"seqa": "seqa-printed"}
 

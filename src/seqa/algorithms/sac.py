@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from seqa import accelerate, augment, config
-from seqa.networks.heads import Actor, Projection, SquashedGaussian, TwinQ
+from seqa.networks.heads import Actor, NormedActor, Projection, SingleQ, SquashedGaussian, TwinQ
 from seqa.networks.saliency import guided_gradient, strongest_pixels
 from seqa.networks.trunks import plain_trunk
 from seqa.presets import PRESETS, Presets
@@ -102,12 +102,15 @@ class SAC(nn.Module):
     def make_networks(self) -> tuple[Critic, Projection, SquashedGaussian]:
         """The critic, the actor's projection and the actor."""
         s = self.settings
-        heads = TwinQ(self.feature_size + self.action_size, s.hidden_size, s.critic_norm)
+        twin, inputs = s.heads == "twin", self.feature_size + self.action_size
+        heads = (
+            TwinQ(inputs, s.hidden_size, s.critic_norm) if twin else SingleQ(inputs, s.hidden_size)
+        )
         projection = Projection(self.map_size, s.feature_size)
         return (
             Critic(self.make_trunk(), projection, heads),
             Projection(self.map_size, s.feature_size),
-            Actor(self.feature_size, s.hidden_size, self.action_size),
+            (Actor if twin else NormedActor)(self.feature_size, s.hidden_size, self.action_size),
         )
 
     def build(self) -> None:

@@ -107,6 +107,20 @@ class PredictiveQ(nn.Module):
         return self.predict(features, action)[0][None]
 
 
+class SingleQ(nn.Module):
+    # Values run to tens, which the last layer would take thousands of updates to reach unaided.
+    SCALE = 10
+
+    def __init__(self, inputs: int, hidden: int) -> None:
+        super().__init__()
+        self.layers = NormedMLP(inputs, hidden, 1)
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        """The value, as (1, batch)."""
+        with full_precision(features):
+            return self.SCALE * self.layers(torch.cat([features, action], 1)).T
+
+
 class TwinLinear(nn.Module):
     """Two independent linear layers as one batched product."""
 

@@ -25,15 +25,35 @@ def initialise_conv(layer: nn.Conv2d, scheme: str) -> None:
     layer.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
 
 
+class CentredConv(nn.Conv2d):
+    """An unpadded convolution of gain x (input - 0.5), which costs no pass over the input."""
+
+    gain = 1.0
+
+    def forward(self, input: Tensor) -> Tensor:
+        assert self.bias is not None
+        weight = self.gain * self.weight
+        return F.conv2d(input, weight, -0.5 * weight.sum((1, 2, 3)) + self.bias, self.stride)
+
+
 class ConvStack(nn.Sequential):
-    """3x3 convolutions with a ReLU between each pair."""
+    """3x3 convolutions with a ReLU between each pair. `side` and `gain` change the first."""
 
     def __init__(
-        self, channels: Sequence[int], strides: Sequence[int], init: str, padding: int = 0
+        self,
+        channels: Sequence[int],
+        strides: Sequence[int],
+        init: str,
+        padding: int = 0,
+        side: int = 0,
+        gain: float = 0,
     ) -> None:
         layers: list[nn.Module] = []
         for inputs, outputs, stride in zip(channels, channels[1:], strides, strict=False):
-            conv = nn.Conv2d(inputs, outputs, 3, stride, padding)
+            kind = CentredConv if gain and not layers else nn.Conv2d
+            conv = kind(inputs, outputs, 3 if layers else side or 3, stride, padding)
+            if isinstance(conv, CentredConv):
+                conv.gain = gain
             initialise_conv(conv, init)
             layers += [conv, nn.ReLU(inplace=True)]
         super().__init__(*layers[:-1])

@@ -6,11 +6,12 @@ from seqa.config import Settings
 from seqa.networks.layers import ConvStack
 
 
-def plain_trunk(settings: Settings, frame_channels: int = 3) -> ConvStack:
-    channels = [frame_channels * settings.frame_stack] + [
-        settings.conv_channels
-    ] * settings.conv_layers
-    return ConvStack(channels, settings.strides, settings.conv_init)
+def first_layers(channels: list[int], s: Settings) -> ConvStack:
+    return ConvStack(channels, s.strides, s.conv_init, side=s.patch_size, gain=s.input_gain)
+
+
+def plain_trunk(s: Settings) -> ConvStack:
+    return first_layers([3 * s.frame_stack] + [s.conv_channels] * s.conv_layers, s)
 
 
 class PerFrameTrunk(nn.Module):
@@ -20,7 +21,7 @@ class PerFrameTrunk(nn.Module):
         super().__init__()
         width, strides, init = settings.conv_channels, settings.strides, settings.conv_init
         self.frames = settings.frame_stack
-        self.single = ConvStack([3] + [width // 2] * layers, strides, init)
+        self.single = first_layers([3] + [width // 2] * layers, settings)
         self.relu = nn.ReLU(inplace=True)
         channels = [self.frames * (width // 2)] + [width] * (settings.conv_layers - layers)
         self.joint = ConvStack(channels, strides[layers:], init)
