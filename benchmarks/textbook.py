@@ -17,6 +17,7 @@ from benchmarks import textbook_augment as aug
 from benchmarks.textbook_networks import (
     Critic,
     Decoder,
+    NormedMLP,
     PixelDecoder,
     Projection,
     convolutions,
@@ -74,7 +75,8 @@ class Textbook(nn.Module):
         self.s, self.actions, self.bank = s, actions, bank
         self.critic = Critic(s, actions)
         self.actor_projection = Projection(s)
-        self.actor = mlp(s.feature_size, s.hidden_size, 2 * actions)
+        layers = mlp if s.heads == "twin" else NormedMLP
+        self.actor = layers(s.feature_size, s.hidden_size, 2 * actions)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
         width, with_critic, with_task = s.decoder_channels, [], []
         if s.algo in SEQA_FAMILY and s.mask:
@@ -100,11 +102,11 @@ class Textbook(nn.Module):
         def adam(modules, lr, **options):
             return torch.optim.Adam(nn.ModuleList(modules).parameters(), lr, **options)
 
+        decay = {"weight_decay": s.weight_decay, "decoupled_weight_decay": True}
+        critic_decay = decay if s.weight_decay else {"weight_decay": s.critic_weight_decay}
         self.optimisers = {
-            "critic": adam(
-                [self.critic, *with_critic], s.critic_lr, weight_decay=s.critic_weight_decay
-            ),
-            "actor": adam([self.actor_projection, self.actor], s.actor_lr),
+            "critic": adam([self.critic, *with_critic], s.critic_lr, **critic_decay),
+            "actor": adam([self.actor_projection, self.actor], s.actor_lr, **decay),
             "alpha": torch.optim.Adam([self.log_alpha], s.alpha_lr, betas=(0.5, 0.999)),
         }
         if with_task:
@@ -133,7 +135,10 @@ class Textbook(nn.Module):
     def policy(self, images):
         features = self.actor_projection(self.critic.trunk(images).detach())
         mean, log_std = self.actor(features).chunk(2, 1)
-        std = (-10 + 6 * (log_std.tanh() + 1)).exp()
+        if self.s.heads == "twin":
+            std = (-10 + 6 * (log_std.tanh() + 1)).exp()
+        else:
+            std = (-5 + 3.5 * ((log_std + 0.4).tanh() + 1)).exp()
         raw = mean + std * torch.randn(mean.shape, device=mean.device)
         gaussian = torch.distributions.Normal(mean, std, validate_args=False).log_prob(raw)
         return raw.tanh(), (gaussian + 2 * raw.cosh().log()).sum(1)
@@ -209,7 +214,7 @@ class Textbook(nn.Module):
         with torch.no_grad():
             next_obs = self.see(next_obs)
             next_action, log_prob = self.policy(next_obs)
-            value = torch.min(*self.target(next_obs, next_action)) - self.log_alpha.exp() * log_prob
+            value = self.target(next_obs, next_action).amin(0) - self.log_alpha.exp() * log_prob
             y = reward + (s.discount if discount is None else discount) * value
 
         views = [obs]
@@ -233,8 +238,7 @@ class Textbook(nn.Module):
             self.update_actor(views if s.algo == "sada" else [obs])
             soft_update(self.target.trunk, self.critic.trunk, s.encoder_tau)
             soft_update(self.target.projection, self.critic.projection, s.encoder_tau)
-            soft_update(self.target.q1, self.critic.q1, s.critic_tau)
-            soft_update(self.target.q2, self.critic.q2, s.critic_tau)
+            soft_update(self.target.heads, self.critic.heads, s.critic_tau)
             if s.algo == "sgqn":
                 self.update_sgqn(obs, action)
             elif s.algo == "soda":
@@ -244,10 +248,12 @@ class Textbook(nn.Module):
         with torch.no_grad():
             views = [self.see(view) for view in views]
         action, log_prob = self.policy(torch.cat(views))
-        value = torch.min(*self.critic(views[0].repeat(len(views), 1, 1, 1), action, detach=True))
+        value = self.critic(views[0].repeat(len(views), 1, 1, 1), action, detach=True).amin(0)
         alpha = self.log_alpha.exp()
         self.descend("actor", (alpha.detach() * log_prob - value).mean())
-        self.descend("alpha", (alpha * (-log_prob + self.actions).detach()).mean())
+        self.descend(
+            "alpha", (alpha * (self.s.entropy_drop * self.actions - log_prob).detach()).mean()
+        )
 
     def update_sgqn(self, obs, action):
         mask = self.saliency(obs, action)

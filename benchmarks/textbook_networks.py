@@ -13,6 +13,21 @@ def mlp(inputs, hidden, outputs):
     )  # fmt: skip
 
 
+class NormedMLP(nn.Module):
+    def __init__(self, inputs, hidden, outputs):
+        super().__init__()
+        self.hidden = nn.Sequential(*(
+            nn.Sequential(
+                nn.Linear(width, hidden), nn.LayerNorm(hidden, elementwise_affine=False), nn.ReLU()
+            )
+            for width in (inputs, hidden)
+        ))  # fmt: skip
+        self.out = nn.Linear(hidden, outputs)
+
+    def forward(self, x):
+        return self.out(self.hidden(x))
+
+
 def convolutions(channels, strides, padding=0):
     layers = []
     for index in range(len(channels) - 1):
@@ -20,11 +35,20 @@ def convolutions(channels, strides, padding=0):
     return nn.Sequential(*layers[:-1])
 
 
+def first_layers(channels, s):
+    layers = convolutions(channels, s.strides)
+    if s.patch_size:
+        layers[0] = nn.Conv2d(*channels[:2], s.patch_size, s.patch_size)
+    if s.input_gain:
+        layers.register_forward_pre_hook(lambda _, inputs: s.input_gain * (inputs[0] - 0.5))
+    return layers
+
+
 class PerFrameTrunk(nn.Module):
     def __init__(self, s):
         super().__init__()
         first, half = min(s.frame_layers, s.conv_layers - 1), s.conv_channels // 2
-        self.single = convolutions([3] + [half] * first, s.strides)
+        self.single = first_layers([3] + [half] * first, s)
         self.relu = nn.ReLU()
         rest = [s.conv_channels] * (s.conv_layers - first)
         self.joint = convolutions([s.frame_stack * half, *rest], s.strides[first:])
@@ -72,16 +96,18 @@ class Critic(nn.Module):
             self.trunk = PerFrameTrunk(s)
         else:
             channels = [3 * s.frame_stack] + [s.conv_channels] * s.conv_layers
-            self.trunk = convolutions(channels, s.strides)
+            self.trunk = first_layers(channels, s)
         if getattr(s, "mask", False):
             self.trunk = nn.Sequential(self.trunk, Attention(s.conv_channels, s.attention_skip))
         self.projection = Projection(s)
-        self.q1, self.q2 = (mlp(s.feature_size + actions, s.hidden_size, 1) for _ in range(2))
+        sizes, twin = (s.feature_size + actions, s.hidden_size, 1), s.heads == "twin"
+        self.heads = nn.ModuleList([mlp(*sizes), mlp(*sizes)] if twin else [NormedMLP(*sizes)])
+        self.scale = 1 if twin else 10
 
     def forward(self, x, action, detach=False):
         maps = self.trunk(x)
         both = torch.cat([self.projection(maps.detach() if detach else maps), action], 1)
-        return self.q1(both)[:, 0], self.q2(both)[:, 0]
+        return torch.stack([self.scale * head(both)[:, 0] for head in self.heads])
 
 
 class Decoder(nn.Module):

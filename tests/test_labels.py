@@ -41,12 +41,12 @@ def test_flags_beside_a_config_give_what_they_give_alone(typed, tmp_path):
 
 def test_a_run_keeps_the_defaults_that_it_began_with(tmp_path, cli, capsys, monkeypatch):
     words = ["train", *flags(algo="drq", task=SPOT, keep_replay=True, out=tmp_path)]
-    cli(*words, "--steps", 12, "--actor-lr", 0.002)
+    cli(*words, "--steps", 12, "--actor-lr", 0.007)
     before = RunFolder(tmp_path).config()["discount"]
     monkeypatch.setitem(seqa.presets.PRESETS["quick"], "discount", 0.123)
     assert main([*words, "--steps", "14"]) == 1
-    assert "--actor-lr is 0.002 there" in capsys.readouterr().err
-    cli(*words, "--steps", 14, "--actor-lr", 0.002)
+    assert "--actor-lr is 0.007 there" in capsys.readouterr().err
+    cli(*words, "--steps", 14, "--actor-lr", 0.007)
     assert RunFolder(tmp_path).config()["discount"] == before
 
 

@@ -12,6 +12,23 @@ ADDED: dict[str, Any] = {
 }  # fmt: skip
 PRINTED = {"overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0}
 RENAMED = {"seqa": "seqa-printed"}
+# Format 1's defaults that are no longer today's. It did not record what a user chose, so a value
+# that is neither these nor today's was chosen.
+DEFAULTS = ADDED | PRINTED | {"attention_skip": False}
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {
+        "steps": 20_000, "image_size": 40, "conv_layers": 3, "n_step": 3, "discount": 0.9,
+        "critic_norm": True, "critic_lr": 4e-4, "actor_lr": 1e-3, "encoder_tau": 0.05,
+        "critic_tau": 0.03, "initial_alpha": 0.1, "alpha_lr": 1e-3, "attention_tied": True,
+        "shift_pad": 2, "eval_every": 4000, "batch_size": 32,
+    },
+    "fast": {"attention_tied": True},
+}  # fmt: skip
+
+
+def was_default(config: Mapping[str, Any], name: str) -> bool:
+    defaults = DEFAULTS | PRESETS.get(str(config.get("preset")), {})
+    return name in defaults and config[name] == defaults[name]
 
 
 def upgrade(stored: Mapping[str, Any], found: object, source: object) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from seqa.config import Settings
 from seqa.envs import tasks
 from seqa.errors import SeqaError, describe, unknown
 from seqa.files import read_json
-from seqa.migration import upgrade
+from seqa.migration import upgrade, was_default
 from seqa.plugins import refuse_untyped
 
 if TYPE_CHECKING:
@@ -55,7 +55,8 @@ def split(config: Mapping[str, Any], algo: Any) -> tuple[dict[str, Any], dict[st
     names = {name: stored[name] for name in ("preset", "task") if name in stored}
     if (chosen := config.get("chosen")) is None:  # format 1 did not record it
         defaults = resolve(names | {"algo": algo})[1].to_dict()
-        chosen = [k for k, v in stored.items() if k in names or v != defaults.get(k)]
+        unusual = [k for k, v in stored.items() if v != defaults.get(k)]
+        chosen = [*names, *(name for name in unusual if not was_default(stored, name))]
     given = {k: v for k, v in stored.items() if k in chosen or k == "algo"}
     # What follows from other settings, such as the action repeat, has None as its default.
     kind = algorithms.find(algo)[1].Settings

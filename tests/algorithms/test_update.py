@@ -23,7 +23,7 @@ def make_learner(**values):
     method = kind(settings, ACTIONS)
     for parameter in method.parameters():  # zero biases and taps would hide mistakes
         parameter.data += 0.05 * torch.randn(parameter.shape)
-    method.bank = torch.randint(256, (5, 3, 23, 23), dtype=torch.uint8)
+    method.bank = torch.randint(256, (5, 3, 34, 34), dtype=torch.uint8)
     return Learner(method, Accelerator(settings))
 
 
@@ -40,10 +40,10 @@ def in_textbook_form(tensors, settings):
     """Twin heads come apart, and flattened maps go from height-width-channel order to NCHW."""
     result = {}
     for name, tensor in tensors.items():
-        if ".heads.layers." in name:
+        if ".heads.layers." in name and settings.heads == "twin":
             owner, _, _, index, kind = name.split(".")
-            for head, twin in zip(("q1", "q2"), tensor, strict=True):
-                result[f"{owner}.{head}.{int(index) // 3 * 2}.{kind}"] = (
+            for head, twin in enumerate(tensor):
+                result[f"{owner}.heads.{head}.{int(index) // 3 * 2}.{kind}"] = (
                     twin.T if kind == "weight" else twin[0]
                 )
             continue
@@ -55,7 +55,7 @@ def in_textbook_form(tensors, settings):
                 .transpose(0, 1)
                 .flatten(0, 1)
             )
-        result[name.replace("actor.layers", "actor")] = tensor
+        result[name.replace("actor.layers", "actor").replace("heads.layers", "heads.0")] = tensor
     return {name: tensor.double() for name, tensor in result.items()}
 
 
@@ -80,6 +80,10 @@ CASES = [
     {"algo": "seqa-printed", "masked_image": "augmented", "attention_skip": True},
     {"algo": "seqa", "mask_source": "features", "mask_area": 0.3},
     {"algo": "sac+mask", "overlay_view": False, "mask_fill": "black"},
+    *(
+        {"algo": name, "preset": "quick", "image_size": 24}
+        for name in ("seqa", "svea", "sgqn", "simgrl")
+    ),
 ]
 
 

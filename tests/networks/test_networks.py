@@ -6,6 +6,7 @@ from scipy import signal, special, stats
 from torch import nn
 
 from seqa.networks.attention import MixedAttention
+from seqa.networks.decoder import with_area
 from seqa.networks.heads import Actor
 from seqa.networks.layers import UpsampledConv
 from seqa.networks.saliency import strongest_pixels
@@ -74,7 +75,7 @@ def assert_orthogonal(matrix, gain=1.0):
 
 
 def test_paper_network_and_its_initialisation():
-    kind, settings = resolve({"hidden_size": 64})
+    kind, settings = resolve({"hidden_size": 64, "algo": "seqa-printed"})
     method = kind(settings, 6)
     for module in method.modules():
         if isinstance(module, nn.Linear):
@@ -91,4 +92,26 @@ def test_paper_network_and_its_initialisation():
     assert method.log_alpha.exp().item() == pytest.approx(0.1)
     images = torch.rand(2, 9, 84, 84)
     assert method.critic.trunk(images).shape == (2, 32, 21, 21)
-    assert method.mask(images, torch.empty(2, 0), torch.zeros(2, 6)).shape == (2, 1, 84, 84)
+    assert method.explain(images, torch.empty(2, 0), torch.zeros(2, 6)).shape == (2, 1, 84, 84)
+
+
+@pytest.mark.parametrize("area", [0.02, 0.1, 0.5])
+@pytest.mark.parametrize("spread", [0.0, 1.0, 5.0])
+def test_a_mask_has_its_area_and_the_exact_shifts_gradient(area, spread):
+    generator = torch.Generator().manual_seed(0)
+    logits = 7 + spread * torch.randn(2, 3, 12, 12, dtype=torch.float64, generator=generator)
+    weights, step = torch.randn(2, *logits.shape, dtype=torch.float64, generator=generator)
+
+    def bisected(logits):
+        shift = torch.zeros(2, 3, 1, 1, dtype=torch.float64)
+        for halving in range(50):
+            surplus = (logits + shift).sigmoid().mean((2, 3), keepdim=True) - area
+            shift -= surplus.sign() * 32 / 2**halving
+        return (logits + shift).sigmoid()
+
+    leaf = logits.clone().requires_grad_()
+    mask = with_area(leaf, area)
+    torch.testing.assert_close(mask, bisected(logits), atol=0.01, rtol=0)
+    (gradient,) = torch.autograd.grad(mask, leaf, weights)
+    slope = (weights * (bisected(logits + 1e-5 * step) - bisected(logits - 1e-5 * step))).sum()
+    assert (gradient * step).sum().item() == pytest.approx(slope.item() / 2e-5, rel=0.02)

@@ -265,7 +265,7 @@ def test_the_stored_format_1_run_resumes_and_reports(tmp_path, cli):
     run = shutil.copytree(ROOT / "tests" / "fixtures" / "format-1" / "run", tmp_path / "run")
     rows = RunFolder(run).metrics()
     cli("report", run)
-    assert "seqa," in (run / "report" / "scores.csv").read_text()
+    assert "seqa-printed," in (run / "report" / "scores.csv").read_text()
     cli("train", "--config", run / "config.json", "--task", SPOT, "--steps", 30, "--out", run)
     assert RunFolder(run).metrics()[: len(rows)] == rows
     assert seqa.load(run).step == 30
