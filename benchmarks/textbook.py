@@ -164,9 +164,8 @@ class Textbook(nn.Module):
             masks.append((strength >= cut[:, None, None, None]).expand(-1, 3, -1, -1))
         return torch.cat(masks, 1)
 
-    def masked(self, images, overlaid, action):
+    def masked(self, images, overlaid, features, action):
         s = self.s
-        features = self.critic.projection(self.critic.trunk(overlaid))
         if s.mask_source == "features":
             logits = self.decoder(features, action).repeat(1, s.frame_stack, 1, 1)
         else:
@@ -188,9 +187,11 @@ class Textbook(nn.Module):
             overlaid = aug.overlay(noisy, self.bank) if s.consistency or s.overlay_view else noisy
             view = noisy if s.consistency and s.overlay_view else overlaid
             if s.mask:
-                view = self.masked(
-                    noisy if s.masked_image == "plain" else overlaid, overlaid, action
-                )
+                features = self.critic.projection(self.critic.trunk(overlaid))
+                n = max(1, round(s.masked_share * batch))
+                images = noisy if s.masked_image == "plain" else overlaid
+                view = self.masked(images[:n], overlaid[:n], features[:n], action[:n])
+                view = torch.cat([view, noisy[n:]]) if n < batch else view
             views.append(view)
             overlays.append(overlaid)
         views += [obs] * (s.augmentations if s.plain_view else 0)

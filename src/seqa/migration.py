@@ -10,7 +10,10 @@ FORMAT = 2
 ADDED: dict[str, Any] = {
     "weight_decay": 0.0, "entropy_drop": 1.0, "patch_size": 0, "input_gain": 0.0, "heads": "twin",
 }  # fmt: skip
-PRINTED = {"overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0}
+PRINTED = {
+    "overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0,
+    "masked_share": 1.0,
+}  # fmt: skip
 RENAMED = {"seqa": "seqa-printed"}
 # Format 1's defaults that are no longer today's. It did not record what a user chose, so a value
 # that is neither these nor today's was chosen.

@@ -78,7 +78,7 @@ CASES = [
     {"algo": "seqa", "augmentations": 3, "obs_noise": 0.2, "obs_noise_prob": 0.5},
     {"algo": "seqa", "plain_view": True, "reward_noise": 1.0, "reward_noise_prob": 0.5},
     {"algo": "seqa-printed", "masked_image": "augmented", "attention_skip": True},
-    {"algo": "seqa", "mask_source": "features", "mask_area": 0.3},
+    {"algo": "seqa", "mask_source": "features", "mask_area": 0.3, "masked_share": 0.25},
     {"algo": "sac+mask", "overlay_view": False, "mask_fill": "black"},
     *(
         {"algo": name, "preset": "quick", "image_size": 24}

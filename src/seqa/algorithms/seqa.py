@@ -29,6 +29,7 @@ class SEQA(Augmented):
         )
         mask_fill: Literal["image", "black"] = setting("image", "what replaces dropped pixels")
         mask_area: float = setting(0.1, "the share of each frame that is kept; 0 for any", 0, 0.9)
+        masked_share: float = setting(0.5, "the share of a batch that is masked; the rest is s", 0, 1)
         attention_skip: bool = setting(True, "add the attention's input to its output")
         attention_tied: bool = setting(False, "start with K equal to Q, both scaled up")
         obs_noise: float = setting(
@@ -88,14 +89,20 @@ class SEQA(Augmented):
         if not s.mask:
             return noisy if s.consistency and s.overlay_view else augmented, augmented
         seen = self.encoded(augmented, batch.state)
-        mask = self.mask(seen, batch.action)[:, :, None]
-        frames = augment.by_frame(noisy if s.masked_image == "plain" else augmented)
+        # The TD target and the actor's loss ask the critic about plain images, so it must fit some.
+        rows = max(1, round(s.masked_share * len(noisy)))
+        mask = self.mask(Encoded(*(part[:rows] for part in seen)), batch.action[:rows])
+        masked = self.masked((noisy if s.masked_image == "plain" else augmented)[:rows], mask)
+        return (masked if rows == len(noisy) else torch.cat([masked, noisy[rows:]])), seen
+
+    def masked(self, images: Tensor, mask: Tensor) -> Tensor:
+        s, frames, mask = self.settings, augment.by_frame(images), mask[:, :, None]
         if s.mask_fill == "black":
-            return (frames * mask).flatten(1, 2), seen
+            return (frames * mask).flatten(1, 2)
         # A dimmed pixel loses nothing, so the mask would have no reason to keep the body.
         moving = s.augmentation == "moving_overlay"
-        scenery = (augment.moving_scenery if moving else augment.still_scenery)(noisy, self.bank)
-        return torch.addcmul(scenery, mask, frames - scenery).flatten(1, 2), seen
+        scenery = (augment.moving_scenery if moving else augment.still_scenery)(images, self.bank)
+        return (mask * (frames - scenery)).add_(scenery).flatten(1, 2)
 
     def mask(self, seen: Encoded, action: Tensor) -> Tensor:
         """(batch, frames or 1, size, size) in [0, 1]."""
@@ -131,6 +138,7 @@ class Printed(SEQA):
         mask_source: Literal["image", "features"] = "features"
         mask_fill: Literal["image", "black"] = "black"
         mask_area: float = 0.0
+        masked_share: float = 1.0
         attention_skip: bool = False
 
 
