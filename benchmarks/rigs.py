@@ -10,9 +10,9 @@ import torch
 
 from benchmarks.textbook import HostReplay, Textbook
 from seqa.accelerate import Accelerator, choose_device
-from seqa.algorithms.sac import Learner
 from seqa.replay import Observation, Replay
 from seqa.resolve import resolve
+from seqa.updates import Updater
 
 ACTIONS = 6
 
@@ -46,24 +46,24 @@ def filled_replay(settings, device, stored, code_size=0):
     return replay
 
 
-def tuned_learner(values, stored=1000):
+def tuned_updater(values, stored=1000):
     kind, settings = resolve(values)
     accelerator = Accelerator(settings)
     torch.manual_seed(0)
-    learner = Learner(kind(settings, ACTIONS), accelerator)
-    learner.method.bank = random_bank(settings, accelerator.device)
-    learner.updates = settings.random_steps  # past the first burst
-    replay = filled_replay(settings, accelerator.device, stored, learner.method.code_size)
-    learner.method.calibrate(replay.newest_frames(100))
-    return learner, replay
+    updater = Updater(kind(settings, ACTIONS), accelerator)
+    updater.method.bank = random_bank(settings, accelerator.device)
+    updater.updates = settings.random_steps  # past the first burst
+    replay = filled_replay(settings, accelerator.device, stored, updater.method.code_size)
+    updater.method.calibrate(replay.newest_frames(100))
+    return updater, replay
 
 
 def tuned_update(values, stored=1000):
-    learner, replay = tuned_learner(values, stored)
+    updater, replay = tuned_updater(values, stored)
 
     def update():
-        with learner.accelerator.active():
-            learner.update(replay)
+        with updater.accelerator.active():
+            updater.update(replay)
 
     return update
 

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 import seqa
 from benchmarks import lessons
 from seqa.accelerate import Accelerator
-from seqa.algorithms.sac import Learner, joined
+from seqa.algorithms.sac import joined
 from seqa.interface import resize
 from seqa.overlays import OverlayBank
 from seqa.replay import Batch
 from seqa.resolve import resolve
+from seqa.updates import Updater
 
 
 def sized(frames, side):
@@ -26,7 +27,7 @@ def pupil(kind):
         def td_target(self, batch):
             return batch.reward
 
-        def actor_loss(self, batch, critic_views):
+        def actor_losses(self, batch, critic_views):
             with torch.no_grad():
                 views = self.actor_views(batch, critic_views)
                 maps = self.critic.trunk(self.preprocess(joined(views)))
@@ -34,7 +35,7 @@ def pupil(kind):
                 self.actor_projection(maps, batch.state.repeat(len(views), 1))
             )
             loss = F.mse_loss(mean.tanh(), batch.discount.repeat(len(views), 1))
-            return loss, 0 * (self.log_alpha + spread.sum())
+            return {"actor_loss": loss + 0 * (self.log_alpha + spread.sum())}
 
     return Pupil
 
@@ -47,10 +48,10 @@ def teach(values, updates):
     frames, stacks, action, value, advice = (tensor.to(device) for tensor in taught)
     level = value.mean()  # a few thousand updates would be spent on reaching it
     torch.manual_seed(s.seed)
-    learner = Learner(pupil(kind)(s, action.shape[1]), accelerator)
+    updater = Updater(pupil(kind)(s, action.shape[1]), accelerator)
     bank = OverlayBank(s.overlays, s.image_size, s.seed, device)
-    learner.method.bank = bank.images
-    learner.updates = s.random_steps
+    updater.method.bank = bank.images
+    updater.updates = s.random_steps
 
     class Source:
         def sample(self, size, pixels=False):
@@ -63,8 +64,8 @@ def teach(values, updates):
     with accelerator.active():
         for update in range(updates):
             bank.advance(update)
-            learner.update(Source())
-    return learner.method
+            updater.update(Source())
+    return updater.method
 
 
 def explained(guess, truth):
@@ -74,7 +75,7 @@ def explained(guess, truth):
 @torch.no_grad()
 def answers(method, pixels, action):
     """Q, the action and the mask, on the host."""
-    device, parts = method.log_alpha.device, []
+    device, parts = method.step.device, []
     stacks = sized(pixels, method.settings.frame_size).to(device)
     for stack, taken in zip(stacks.split(100), action.to(device).split(100), strict=True):
         images, none = method.acting_view(stack), taken[:, :0]

@@ -74,10 +74,14 @@ class Textbook(nn.Module):
         super().__init__()
         self.s, self.actions, self.bank = s, actions, bank
         self.critic = Critic(s, actions)
-        self.actor_projection = Projection(s)
-        layers = mlp if s.heads == "twin" else NormedMLP
-        self.actor = layers(s.feature_size, s.hidden_size, 2 * actions)
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
+        self.step = 0
+        if s.learner != "dqn":
+            self.actor_projection = Projection(s)
+            layers = mlp if s.heads == "twin" else NormedMLP
+            outputs = 2 * actions if s.learner == "sac" else actions
+            self.actor = layers(s.feature_size, s.hidden_size, outputs)
+        if s.learner == "sac":
+            self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
         width, with_critic, with_task = s.decoder_channels, [], []
         if s.algo in SEQA_FAMILY and s.mask:
             drawn = s.mask_source == "features"
@@ -91,12 +95,24 @@ class Textbook(nn.Module):
             self.decoder = Decoder(s, actions, [width // 2, 2 * width, width, 3 * s.frame_stack])
             with_task = [self.critic.trunk, self.critic.projection, self.decoder]
         elif s.algo == "soda":
-            self.projector = soda_mlp(s.conv_channels * s.trunk_size**2, s.feature_size)
+            self.projector = soda_mlp(s.map_size, s.feature_size)
             self.predictor = soda_mlp(s.feature_size, s.feature_size)
             self.slow_trunk = copy.deepcopy(self.critic.trunk)
             self.slow_projector = copy.deepcopy(self.projector)
             with_task = [self.critic.trunk, self.projector, self.predictor]
+        elif s.algo == "curl":
+            self.bilinear = nn.Linear(s.feature_size, s.feature_size, bias=False)
+            with_task = [self.critic.trunk, self.critic.projection, self.bilinear]
+        elif s.algo == "pad":
+            own = s.strides[s.shared_layers :]
+            self.branch = convolutions([s.conv_channels] * (1 + len(own)), own)
+            self.branch_projection = Projection(s)
+            self.inverse = mlp(2 * s.feature_size, s.hidden_size, actions)
+            shared = self.critic.trunk[: 2 * s.shared_layers]
+            with_task = [shared, self.branch, self.branch_projection, self.inverse]
         self.target = copy.deepcopy(self.critic)
+        if s.learner == "td3":
+            del self.target.trunk
         self.to(bank.device, dtype)
 
         def adam(modules, lr, **options):
@@ -106,9 +122,13 @@ class Textbook(nn.Module):
         critic_decay = decay if s.weight_decay else {"weight_decay": s.critic_weight_decay}
         self.optimisers = {
             "critic": adam([self.critic, *with_critic], s.critic_lr, **critic_decay),
-            "actor": adam([self.actor_projection, self.actor], s.actor_lr, **decay),
-            "alpha": torch.optim.Adam([self.log_alpha], s.alpha_lr, betas=(0.5, 0.999)),
         }
+        if s.learner != "dqn":
+            self.optimisers["actor"] = adam(
+                [self.actor_projection, self.actor], s.actor_lr, **decay
+            )
+        if s.learner == "sac":
+            self.optimisers["alpha"] = torch.optim.Adam([self.log_alpha], s.alpha_lr, (0.5, 0.999))
         if with_task:
             self.optimisers["auxiliary"] = adam(with_task, s.aux_lr)
         self.losses = {}
@@ -132,8 +152,26 @@ class Textbook(nn.Module):
         frames = torch.cat(images.split(3, 1))
         return torch.cat((frames * self.masker(frames).sigmoid()).split(len(images)), 1)
 
+    def target_maps(self, images):
+        return (self.critic if self.s.learner == "td3" else self.target).trunk(images)
+
+    def next_value(self, images):
+        if self.s.learner == "dqn":
+            choices = self.critic.all_values(self.critic.projection(self.critic.trunk(images)))
+            action = F.one_hot(choices.argmax(1), self.actions)
+        else:
+            action, log_prob = self.policy(images)
+        value = self.target.judge(self.target_maps(images), action).amin(0)
+        return value - self.log_alpha.exp() * log_prob if self.s.learner == "sac" else value
+
     def policy(self, images):
-        features = self.actor_projection(self.critic.trunk(images).detach())
+        s, features = self.s, self.actor_projection(self.critic.trunk(images).detach())
+        if s.learner == "td3":
+            mean = self.actor(features).tanh()
+            std = np.interp(self.step, [0, s.noise_steps], [s.first_noise, s.last_noise])
+            noise = std * torch.randn(mean.shape, device=mean.device)
+            action = mean + noise.clamp(-s.noise_clip, s.noise_clip)
+            return action - action.detach() + action.detach().clamp(-1, 1), None
         mean, log_std = self.actor(features).chunk(2, 1)
         if self.s.heads == "twin":
             std = (-10 + 6 * (log_std.tanh() + 1)).exp()
@@ -210,12 +248,10 @@ class Textbook(nn.Module):
     def update(self, batch, full, second_batch=None, discount=None):
         """One update; a `full` one includes the actor, the target and the auxiliary task."""
         s = self.s
-        obs, action, reward, next_obs = batch
-        obs, next_obs = self.jitter(obs), self.jitter(next_obs)
+        pixels, action, reward, next_pixels = batch
+        obs, next_obs = self.jitter(pixels), self.jitter(next_pixels)
         with torch.no_grad():
-            next_obs = self.see(next_obs)
-            next_action, log_prob = self.policy(next_obs)
-            value = self.target(next_obs, next_action).amin(0) - self.log_alpha.exp() * log_prob
+            value = self.next_value(self.see(next_obs))
             y = reward + (s.discount if discount is None else discount) * value
 
         views = [obs]
@@ -236,20 +272,29 @@ class Textbook(nn.Module):
             loss = loss + 0.5 * sum(map(F.mse_loss, values, masked))
         self.descend("critic", loss)
         if full:
-            self.update_actor(views if s.algo == "sada" else [obs])
-            soft_update(self.target.trunk, self.critic.trunk, s.encoder_tau)
+            if s.learner != "dqn":
+                self.update_actor(views if s.algo == "sada" else [obs])
+            if s.learner != "td3":
+                soft_update(self.target.trunk, self.critic.trunk, s.encoder_tau)
             soft_update(self.target.projection, self.critic.projection, s.encoder_tau)
             soft_update(self.target.heads, self.critic.heads, s.critic_tau)
             if s.algo == "sgqn":
                 self.update_sgqn(obs, action)
             elif s.algo == "soda":
                 self.update_soda(second_batch()[0])
+            elif s.algo == "curl":
+                self.update_curl(obs, pixels)
+            elif s.algo == "pad":
+                self.update_pad(obs, action, next_obs)
 
     def update_actor(self, views):
         with torch.no_grad():
             views = [self.see(view) for view in views]
         action, log_prob = self.policy(torch.cat(views))
         value = self.critic(views[0].repeat(len(views), 1, 1, 1), action, detach=True).amin(0)
+        if self.s.learner == "td3":
+            self.descend("actor", -value.mean())
+            return
         alpha = self.log_alpha.exp()
         self.descend("actor", (alpha.detach() * log_prob - value).mean())
         self.descend(
@@ -272,3 +317,21 @@ class Textbook(nn.Module):
         self.descend("auxiliary", F.mse_loss(F.normalize(guess), F.normalize(truth)))
         soft_update(self.slow_trunk, self.critic.trunk, self.s.aux_tau)
         soft_update(self.slow_projector, self.projector, self.s.aux_tau)
+
+    def update_curl(self, obs, pixels):
+        anchors = self.critic.projection(self.critic.trunk(obs))
+        with torch.no_grad():
+            positives = self.target.projection(self.target_maps(self.jitter(pixels)))
+        logits = anchors @ self.bilinear.weight @ positives.T
+        self.descend(
+            "auxiliary", F.cross_entropy(logits, torch.arange(len(obs), device=obs.device))
+        )
+
+    def update_pad(self, obs, action, next_obs):
+        def features(x):
+            x = self.s.input_gain * (x - 0.5) if self.s.input_gain else x
+            shared = self.critic.trunk[: 2 * self.s.shared_layers]
+            return self.branch_projection(self.branch(shared(x)))
+
+        guess = self.inverse(torch.cat([features(obs), features(next_obs)], 1))
+        self.descend("auxiliary", F.mse_loss(guess, action))

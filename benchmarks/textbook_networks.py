@@ -79,10 +79,40 @@ class Attention(nn.Module):
         return m_c * m_s * m_f + (x if self.skip else 0)
 
 
+class Block(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads = heads
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
+
+    def forward(self, x):
+        parts = (part.chunk(self.heads, 2) for part in self.qkv(self.attention_norm(x)).chunk(3, 2))
+        x = x + self.out(torch.cat(list(map(F.scaled_dot_product_attention, *parts)), 2))
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class ViT(nn.Module):
+    def __init__(self, s):
+        super().__init__()
+        self.gain, width = s.input_gain, s.vit_width
+        self.patches = nn.Conv2d(3 * s.frame_stack, width, s.patch_size, s.patch_size)
+        self.token = nn.Parameter(torch.zeros(1, 1, width))
+        self.positions = nn.Parameter(torch.zeros(1, 1 + s.trunk_size**2, width))
+        self.blocks = nn.Sequential(*(Block(width, s.vit_heads) for _ in range(s.vit_blocks)))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x):
+        x = self.patches(self.gain * (x - 0.5) if self.gain else x).flatten(2).transpose(1, 2)
+        x = torch.cat([self.token.repeat(len(x), 1, 1), x], 1) + self.positions
+        return self.norm(self.blocks(x))[:, 0]
+
+
 class Projection(nn.Module):
     def __init__(self, s):
         super().__init__()
-        self.linear = nn.Linear(s.conv_channels * s.trunk_size**2, s.feature_size)
+        self.linear = nn.Linear(s.map_size, s.feature_size)
         self.norm = nn.LayerNorm(s.feature_size)
 
     def forward(self, maps):
@@ -92,22 +122,38 @@ class Projection(nn.Module):
 class Critic(nn.Module):
     def __init__(self, s, actions):
         super().__init__()
-        if s.algo == "simgrl":
+        if s.encoder == "vit":
+            self.trunk = ViT(s)
+        elif s.algo == "simgrl":
             self.trunk = PerFrameTrunk(s)
         else:
             channels = [3 * s.frame_stack] + [s.conv_channels] * s.conv_layers
             self.trunk = first_layers(channels, s)
+            if s.last_relu:
+                self.trunk.append(nn.ReLU())
         if getattr(s, "mask", False):
             self.trunk = nn.Sequential(self.trunk, Attention(s.conv_channels, s.attention_skip))
         self.projection = Projection(s)
         sizes, twin = (s.feature_size + actions, s.hidden_size, 1), s.heads == "twin"
         self.heads = nn.ModuleList([mlp(*sizes), mlp(*sizes)] if twin else [NormedMLP(*sizes)])
-        self.scale = 1 if twin else 10
+        self.scale, self.duelling = 1 if twin else 10, s.learner == "dqn"
+        if self.duelling:
+            self.heads = nn.ModuleList([NormedMLP(s.feature_size, s.hidden_size, 1 + actions)])
+
+    def all_values(self, features):
+        outputs = self.heads[0](features)
+        return 10 * outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True)
+
+    def judge(self, maps, action):
+        features = self.projection(maps)
+        if self.duelling:
+            return self.all_values(features).gather(1, action.argmax(1, keepdim=True)).T
+        both = torch.cat([features, action], 1)
+        return torch.stack([self.scale * head(both)[:, 0] for head in self.heads])
 
     def forward(self, x, action, detach=False):
         maps = self.trunk(x)
-        both = torch.cat([self.projection(maps.detach() if detach else maps), action], 1)
-        return torch.stack([self.scale * head(both)[:, 0] for head in self.heads])
+        return self.judge(maps.detach() if detach else maps, action)
 
 
 class Decoder(nn.Module):

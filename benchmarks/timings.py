@@ -151,7 +151,9 @@ def checkpoint(values, rounds):
         )
         first = rigs.milliseconds(lambda: trainer.save("running"), 1)
         for _, pixels in zip(range(1000), rigs.stacks(trainer.settings), strict=False):
-            store.add(torch.zeros(6), 0.0, store.current._replace(pixels=pixels), False, False)
+            store.add(
+                torch.zeros(6), 0.0, store.streams[0].current._replace(pixels=pixels), False, False
+            )
         later = rigs.milliseconds(lambda: trainer.save("running"), 1)
     return {
         "replay_gb": store.frames.nbytes / 1e9,

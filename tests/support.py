@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from seqa.algorithms import BUILT_IN
 from seqa.config import flag
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +39,17 @@ TINY = {
     "eval_workers": 1,
     "device": "cpu",
 }
+EVERY_PART = [
+    *({"algo": name} for name in BUILT_IN),
+    {"algo": "seqa", "learner": "td3"},
+    {"algo": "seqa", "learner": "dqn"},
+    {"algo": "seqa-plus", "learner": "dqn"},
+    {"algo": "svea", "encoder": "vit"},
+]
+
+
+def named(values):
+    return ",".join(map(str, values.values()))
 
 
 class Spot(gymnasium.Env):
@@ -70,6 +82,32 @@ class Spot(gymnasium.Env):
         return self.observe(), reward, False, self.time == self.length, {}
 
 
+class Delayed(Spot):
+    """The reward for pointing comes a step late, and only the bar's height tells of it meanwhile.
+
+    A policy can learn to point only through its TD target. It then gets 4 in an episode, not 0.
+    """
+
+    def observe(self):
+        return np.roll(super().observe(), round(4 * self.owed), 0)
+
+    def reset(self, **options):
+        self.owed = 0.0
+        return super().reset(**options)
+
+    def step(self, action):
+        paid, self.owed = self.owed, self.side * (float(action[0]) - 2) / 2
+        observation, _, _, ended, info = super().step(action)
+        return observation, paid, False, ended, info
+
+
+def with_choices(env):
+    """Left, middle and right, numbered from 5."""
+    return gymnasium.wrappers.TransformAction(
+        env, lambda choice: np.float32([2 * (choice - 5)]), spaces.Discrete(3, start=5)
+    )
+
+
 class Unrepeatable(Spot):
     """Like a real robot's, its frames are never the same twice."""
 
@@ -78,6 +116,7 @@ class Unrepeatable(Spot):
 
 
 gymnasium.register("Spot-v0", Spot, kwargs={"numbered": True})
+gymnasium.register("Choices-v0", lambda: with_choices(Spot()))
 gymnasium.register("Broken-v0", Spot, kwargs={"reward_scale": float("nan")})
 
 

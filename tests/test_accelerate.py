@@ -7,9 +7,9 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks import checks, rigs
 from seqa.accelerate import agrees
-from seqa.algorithms import BUILT_IN
-from seqa.algorithms.sac import SAC, Due, Learner
-from tests.support import TINY
+from seqa.algorithms.sac import SAC
+from seqa.updates import Due, Updater
+from tests.support import EVERY_PART, TINY, named
 
 
 @pytest.mark.parametrize("algo", ["svea", "seqa", "madi", "seqa-plus"])
@@ -21,8 +21,8 @@ def test_bfloat16_update_agrees_with_float32(algo):
 
 
 def test_convolutions_are_bfloat16_channels_last_and_heads_float32():
-    learner, replay = rigs.tuned_learner(TINY | {"precision": "bfloat16"}, 20)
-    seen, method = {}, learner.method
+    updater, replay = rigs.tuned_updater(TINY | {"precision": "bfloat16"}, 20)
+    seen, method = {}, updater.method
     watched = {
         "conv": method.critic.trunk[0][0],
         "q": method.critic.heads,
@@ -30,7 +30,7 @@ def test_convolutions_are_bfloat16_channels_last_and_heads_float32():
     }
     for name, module in watched.items():
         module.register_forward_hook(lambda _, __, out, name=name: seen.update({name: out}))
-    learner.update(replay)
+    updater.update(replay)
     assert [seen[name].dtype for name in watched] == [torch.bfloat16, torch.float32, torch.float32]
     assert seen["conv"].is_contiguous(memory_format=torch.channels_last)
 
@@ -43,25 +43,26 @@ class NoHostTensors(TorchDispatchMode):
         return result
 
 
-def update_on_meta(algo, monkeypatch):
+def update_on_meta(algo, monkeypatch, **values):
     """Tensors there have no values, so reading one raises too."""
-    learner, replay = rigs.tuned_learner(TINY | {"algo": algo, "precision": "float32"}, 20)
+    updater, replay = rigs.tuned_updater(TINY | values | {"algo": algo, "precision": "float32"}, 20)
     inputs = [tensor.to("meta") for tensor in (*replay.sample(8), *replay.sample(8, pixels=True))]
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
-    method, learner.accelerator.device = learner.method, torch.device("meta")
+    method, updater.accelerator.device = updater.method, torch.device("meta")
     method.bank = method.bank.to("meta")
-    learner = Learner(method, learner.accelerator)
+    updater = Updater(method, updater.accelerator)
     with NoHostTensors():
-        learner.learn(Due(actor=True, target=True, auxiliary=True), *inputs)
+        updater.learn(Due(actor=method.has_actor, target=True, auxiliary=True), *inputs)
         method.sampled_action(inputs[7], inputs[8])
-    return learner
+    return updater
 
 
-@pytest.mark.parametrize("algo", BUILT_IN)
-def test_a_whole_update_never_touches_the_host(algo, monkeypatch):
-    learner = update_on_meta(algo, monkeypatch)
-    assert all(p.grad.is_meta for p in learner.method.actor.parameters())
+@pytest.mark.parametrize("values", EVERY_PART, ids=named)
+def test_a_whole_update_never_touches_the_host(values, monkeypatch):
+    updater = update_on_meta(monkeypatch=monkeypatch, **values)
+    groups = [group for adam in updater.optimisers.values() for group in adam.param_groups]
+    assert all(p.grad.is_meta for group in groups for p in group["params"])
 
 
 def test_a_host_tensor_in_a_hook_is_caught(monkeypatch):
@@ -84,11 +85,11 @@ def test_a_replay_may_differ_from_eager_calls_only_as_they_differ_from_each_othe
 
 def test_failed_compilation_falls_back_in_one_line_and_leaves_no_trace(monkeypatch, caplog):
     def weights(compile):
-        learner, replay = rigs.tuned_learner(TINY | {"algo": "drq", "compile": compile}, 20)
-        learner.updates = 0
+        updater, replay = rigs.tuned_updater(TINY | {"algo": "drq", "compile": compile}, 20)
+        updater.updates = 0
         for _ in range(3):
-            learner.update(replay)
-        return learner.tensors()
+            updater.update(replay)
+        return updater.tensors()
 
     def compile_only_the_critic(function, calls=[], **_):  # noqa: B006
         def fail(*_):

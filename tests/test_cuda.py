@@ -9,11 +9,10 @@ import torch
 
 import seqa
 from benchmarks import checks
-from seqa.algorithms import BUILT_IN
 from seqa.algorithms.drq import DrQ
 from seqa.training import resources
 from tests.algorithms.test_learning import LEARNING
-from tests.support import TINY, Spot
+from tests.support import EVERY_PART, TINY, Spot, named
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
@@ -28,9 +27,9 @@ def weights(algo, steps=30, **settings):
     return agent.learn(steps, progress=False).policy.method.state_dict()
 
 
-@pytest.mark.parametrize("algo", BUILT_IN)
-def test_every_update_is_captured(algo):
-    result = checks.check({"algo": algo, "preset": "quick"} | GPU, 1)
+@pytest.mark.parametrize("values", EVERY_PART, ids=named)
+def test_every_update_is_captured(values):
+    result = checks.check(values | {"preset": "quick"} | GPU, 1)
     assert result["passed"] and result["captured"], result
 
 

@@ -88,7 +88,7 @@ def test_replay_equals_a_naive_list(
         checkpoints.save({}, {}, replay)
         replay, checkpoints = make(capacity, stack, n_step, frames), Checkpoints(checkpoints.folder)
         checkpoints.load(replay)
-    replay.close_episode(terminated=False)
+    replay.close_episode(replay.streams[0], terminated=False)
 
     assert contents(replay) == {t: naive[t] for t in range(step - len(replay), step)}
     assert 0 < len(replay) <= capacity

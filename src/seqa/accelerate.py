@@ -98,10 +98,13 @@ def set_random_state(state: dict[str, Tensor], device: torch.device) -> None:
 
 
 @contextlib.contextmanager
-def isolated_randomness(device: torch.device) -> Iterator[None]:
+def isolated_randomness(device: torch.device, seed: int | None = None) -> Iterator[None]:
     """What the block draws from PyTorch's generators is forgotten after it."""
     before = random_state(device)
     try:
+        if seed is not None:
+            seeded = {kind: torch.Generator(kind).manual_seed(seed).get_state() for kind in before}
+            set_random_state(seeded, device)
         yield
     finally:
         set_random_state(before, device)

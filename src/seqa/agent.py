@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 from numpy.typing import ArrayLike
 
 from seqa.algorithms.sac import SAC
 from seqa.config import MOST_EPISODES, Rule, coerce
-from seqa.envs.adapter import Env, Recipe, borrowed, describe_env
+from seqa.envs.adapter import AnyEnv, Recipe, borrowed, describe_env, is_discrete
 from seqa.envs.modes import Mode
 from seqa.errors import SeqaError
 from seqa.policy import Policy
@@ -26,14 +27,14 @@ log = logging.getLogger("seqa")
 class Agent:
     """A method and its environment. Keywords are the settings of `seqa train`.
 
-    `env` is a Gymnasium environment, or a task's name. With `out`, the agent keeps a run folder
-    and resumes from it.
+    `env` is a Gymnasium environment, a vector of them, or a task's name. With `out`, the agent
+    keeps a run folder and resumes from it.
     """
 
     def __init__(
         self,
         algo: str | type[SAC],
-        env: Env | str,
+        env: AnyEnv | str,
         *,
         out: str | Path | None = None,
         **settings: Any,
@@ -42,8 +43,11 @@ class Agent:
         for name in facts.keys() & settings.keys():
             if facts[name] != settings[name]:
                 raise SeqaError(
-                    f"This environment has {name}={facts[name]!r}. Set it in seqa.make."
+                    f"This environment has {name}={facts[name]!r}. Set it in seqa.make, or where "
+                    "else you made it."
                 )
+        if not isinstance(env, str) and is_discrete(env):
+            settings["learner"] = settings.get("learner") or "dqn"
         if out is not None:
             settings.setdefault("keep_replay", True)  # another `learn` may follow, after a kill too
         elif settings.get("tensorboard") or settings.get("wandb"):
@@ -86,6 +90,7 @@ class Agent:
         was used between two calls is kept there, and the script finds it again at that point.
         """
         more = coerce("steps", self._default_steps if steps is None else steps, int, Rule(low=1))
+        more = self.settings.whole_rounds(more)
         if self._learning:
             raise SeqaError(
                 "learn() was called from its own callback. Call it after this one ends."
@@ -107,18 +112,19 @@ class Agent:
         return self
 
     def evaluate(
-        self, env: Env | None = None, episodes: int = 10, seed: int | None = None
+        self, env: AnyEnv | None = None, episodes: int = 10, seed: int | None = None
     ) -> dict[str, Any]:
         """`{"mean": ..., "returns": [...]}`, by default on the training environment."""
         episodes = coerce("episodes", episodes, int, Rule(low=1, high=MOST_EPISODES))
         policy, state = self.policy, self._trainer.state
         with contextlib.ExitStack() as stack:
             stack.enter_context(undisturbed(policy))
-            source: Recipe | Env = Recipe.of(self.settings, Mode("train"))
+            source: Recipe | AnyEnv = Recipe.of(self.settings, Mode("train"))
             if env is not None or not self._named:
-                repeat = self.settings.action_repeat
-                source = state.env if env is None else stack.enter_context(borrowed(env, repeat))
-                policy.interface.require_same_actions(source)
+                source = state.env if env is None else env
+                if env is not None and not isinstance(env, VectorEnv):
+                    source = stack.enter_context(borrowed(env, self.settings.action_repeat))
+                    policy.interface.require_same_actions(source)
                 if source.unwrapped is state.env.unwrapped:
                     state.collector.left_as = None
             evaluator = stack.enter_context(Evaluator(self.settings.eval_workers))

@@ -67,7 +67,8 @@ class SettingsBase:
             if field.metadata
         }
         hints = typing.get_type_hints(cls)
-        return {name: (hints[name], rules.get(name, Rule())) for name in cls.__dataclass_fields__}
+        names = (field.name for field in dataclasses.fields(cls))
+        return {name: (hints[name], rules.get(name, Rule())) for name in names}
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -75,7 +76,10 @@ class SettingsBase:
         for name in values:
             if name not in schema:
                 raise unknown("setting", name, schema)
-        return cls(**{name: coerce(name, value, *schema[name]) for name, value in values.items()})
+        # Among several bases, a dataclass would take a default from the first that inherits it.
+        defaults = {name: getattr(cls, name) for name in schema if hasattr(cls, name)}
+        given = {name: coerce(name, value, *schema[name]) for name, value in values.items()}
+        return cls(**defaults | given)
 
     def to_dict(self) -> dict[str, Any]:
         values = dataclasses.asdict(self)
@@ -86,17 +90,23 @@ class Settings(SettingsBase):
     """The defaults are the `paper` preset."""
 
     algo: str = setting("seqa", "a method's name, or module:Class for your own")
+    learner: str | None = setting(
+        None, "sac, td3, dqn or module:Class; unset, the method's own, or dqn for discrete actions"
+    )
+    encoder: Literal["cnn", "vit"] = setting("cnn", "convolutions, or a vision transformer")
     task: str = setting("walker_walk", "a dm_control task, gym:ID or gym:module:ID")
     preset: str = setting("paper", "network size and schedule: paper, quick or fast")
     seed: int = setting(0, "seeds the networks, the replay and the episodes", 0, 2**31)
     steps: int = setting(500_000, "agent decisions to train for; frames = steps x action repeat", 1)
+    envs: int = setting(1, "copies of the environment that step side by side", 1, 1024)
 
     action_repeat: int | None = setting(None, "frames a step; unset, the task's own", 1, 1000)
     image_size: int = setting(84, "side of the networks' input, a multiple of 4", 8, 512)
     frame_stack: int = setting(3, "frames in one observation", 1, 16)
     camera_size: int | None = setting(
-        None, "side that dm_control renders; unset, 84, or 100 to crop", 8, 1024
+        None, "side that MuJoCo renders; unset, 84, or 100 to crop", 8, 1024
     )
+    small_renders: bool = setting(True, "a gym: MuJoCo task renders at that size, not at its own")
     rendering: Rendering = setting("exact", "dm_control's own quality, or a cheaper one")
     image_layout: ImageLayout = setting("auto", "axes of your environment's images; t is time")
     image_range: ImageRange = setting("auto", "pixel range: 0 to 255, 0 to 1, or -1 to 1")
@@ -109,29 +119,27 @@ class Settings(SettingsBase):
     input_gain: float = setting(
         0.0, "the trunk sees this times (pixels - 0.5); 0 for pixels", 0, 100
     )
+    last_relu: bool = setting(False, "a ReLU after the last convolution too")
     conv_init: Literal["delta", "orthogonal"] = setting("delta", "centre tap only, or all nine")
     feature_size: int = setting(100, "outputs of a projection", 2, 8192)
     hidden_size: int = setting(1024, "width of the actor's and critic's layers", 1, 16384)
     heads: Literal["twin", "single"] = setting(
-        "twin", "SAC's two Q heads, or one; with one, it and the actor have LayerNorm"
+        "twin", "two Q heads, or one; with one, it and the actor have LayerNorm"
     )
     critic_norm: bool = setting(False, "LayerNorm in the twin Q heads")
     decoder_channels: int = setting(64, "width of the mask networks", 2, 1024)
 
     batch_size: int = setting(128, "transitions in an update", 2, 65536)
     replay_capacity: int = setting(500_000, "transitions kept", 100)
-    random_steps: int = setting(1000, "random steps at the start, then as many updates at once", 1)
+    random_steps: int = setting(1000, "random steps at the start", 1)
+    burst: bool = setting(True, "then make their updates all at once")
+    updates_per_step: float = setting(1.0, "for each step of each environment", 0.001, 100)
     discount: float = setting(0.99, "per step", 0, 1)
     n_step: int = setting(1, "rewards summed before bootstrapping", 1, 32)
     critic_lr: float = setting(1e-3, "Adam's rate for the critic and trunk", 0, 1)
     actor_lr: float = setting(1e-3, "Adam's rate for the actor", 0, 1)
-    alpha_lr: float = setting(1e-4, "Adam's rate for the temperature", 0, 1)
     critic_weight_decay: float = setting(0.0, "L2 decay of the critic and trunk", 0, 1)
     weight_decay: float = setting(0.0, "decoupled (AdamW) decay of the actor and critic", 0, 10)
-    entropy_drop: float = setting(
-        1.0, "the target entropy is minus this, for each action", -0.6, 10
-    )
-    initial_alpha: float = setting(0.1, "the temperature's first value", 1e-8, 1000)
     actor_every: int = setting(2, "updates between actor and temperature steps", 1)
     target_every: int = setting(2, "updates between target averagings", 1)
     encoder_tau: float = setting(0.05, "averaging rate of the target's trunk and projection", 0, 1)
@@ -176,6 +184,15 @@ class Settings(SettingsBase):
             )
         if self.random_steps < self.n_step:
             raise SeqaError(f"--random-steps must be at least --n-step ({self.n_step}).")
+        self.steps = self.whole_rounds(self.steps)
+
+    def whole_rounds(self, steps: int) -> int:
+        """Rounded up, since all the environments step together."""
+        return -(-steps // self.envs) * self.envs
+
+    def require_convolutions(self, part: str) -> None:
+        if self.encoder != "cnn":
+            raise SeqaError(f"{part} is made for convolutions. Leave --encoder out, or try svea.")
 
     @property
     def strides(self) -> list[int]:
@@ -189,13 +206,23 @@ class Settings(SettingsBase):
         return functools.reduce(lambda side, s: (side - 3) // s + 1, self.strides[1:], side)
 
     @property
+    def map_size(self) -> int:
+        """Numbers in the trunk's output."""
+        return self.conv_channels * self.trunk_size**2
+
+    @property
+    def trunk_bytes(self) -> tuple[int, int]:
+        """The least that the trunk holds for each sample, and its count of weights."""
+        weights = 9 * (self.conv_layers - 1) * self.conv_channels**2
+        return 2 * self.conv_layers * self.map_size, weights
+
+    @property
     def update_bytes(self) -> int:
         """The least that an update holds: images, maps, and weights with their Adam moments."""
         images = 2 * 3 * self.frame_stack * self.image_size**2
-        maps = self.conv_channels * self.trunk_size**2
-        weights = 2 * maps * self.feature_size + 2 * self.hidden_size**2
-        weights += 9 * (self.conv_layers - 1) * self.conv_channels**2
-        sample = 4 * images + 2 * self.conv_layers * maps + 8 * self.hidden_size
+        maps, weights = self.trunk_bytes
+        weights += 2 * self.map_size * self.feature_size + 2 * self.hidden_size**2
+        sample = 4 * images + maps + 8 * self.hidden_size
         return self.batch_size * sample + 16 * weights
 
     @property

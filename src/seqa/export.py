@@ -60,5 +60,5 @@ def export(policy: Policy, path: Path) -> dict[str, tuple[object, ...]]:
     assert program is not None
     program.model.metadata_props["action_repeat"] = str(policy.settings.action_repeat)
     write_atomically(path, program.model_proto.SerializeToString())
-    shapes = inputs | {"action": torch.tensor(interface.action_low)[None]}
+    shapes = inputs | {"action": torch.tensor([interface.action_low])}
     return {name: ("batch", *tensor.shape[1:]) for name, tensor in shapes.items()}

@@ -46,6 +46,26 @@ def resize(images: Tensor, size: int) -> Tensor:
     return images
 
 
+def action_bounds(space: spaces.Space[Any], discrete: bool) -> tuple[Any, Any]:
+    continuous = isinstance(space, spaces.Box) and np.issubdtype(space.dtype or int, np.floating)
+    if not (continuous or isinstance(space, spaces.Discrete)):
+        raise SeqaError(
+            f"seqa needs continuous actions or one discrete choice, not {space}. Make it a float "
+            "Box or a Discrete, for example with gymnasium.wrappers.TransformAction."
+        )
+    if discrete == continuous:
+        raise SeqaError(
+            f"This learner is for {'discrete' if discrete else 'continuous'} actions, not {space}. "
+            "Leave --learner out."
+        )
+    if isinstance(space, spaces.Discrete):
+        return int(space.start), int(space.start + space.n - 1)
+    assert isinstance(space, spaces.Box)
+    if not np.all(np.abs([space.low, space.high]) < 1e30):
+        raise SeqaError("seqa needs bounded actions. Give the action_space a finite low and high.")
+    return space.low.tolist(), space.high.tolist()
+
+
 @dataclasses.dataclass(frozen=True)
 class Interface:
     image_key: str | None
@@ -53,25 +73,17 @@ class Interface:
     layout: str
     image_range: str
     state_sizes: dict[str, int]
-    action_low: list[Any]
-    action_high: list[Any]
+    action_low: Any  # nested lists; or, if discrete, the first action's number
+    action_high: Any
     frame_size: int
     frame_stack: int
+    discrete: bool = False
 
     @classmethod
-    def of(cls, env: gymnasium.Env[Any, Any], settings: Settings) -> "Interface":
-        actions = env.action_space
-        if not (
-            isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype or int, np.floating)
-        ):
-            raise SeqaError(
-                f"seqa needs continuous actions, not {actions}. Give the environment a float Box "
-                "action_space, for example with gymnasium.wrappers.TransformAction."
-            )
-        if not np.all(np.abs([actions.low, actions.high]) < 1e30):
-            raise SeqaError(
-                "seqa needs bounded actions. Give the action_space a finite low and high."
-            )
+    def of(
+        cls, env: gymnasium.Env[Any, Any], settings: Settings, discrete: bool = False
+    ) -> "Interface":
+        low, high = action_bounds(env.action_space, discrete)
         key, image, state_sizes = split_space(env.observation_space, settings.image_key)
         layout = (
             settings.image_layout
@@ -80,8 +92,8 @@ class Interface:
         )
         value_range = settings.image_range if settings.image_range != "auto" else guess_range(image)
         interface = cls(
-            key, list(image.shape), layout, value_range, state_sizes, actions.low.tolist(),
-            actions.high.tolist(), settings.frame_size, settings.frame_stack,
+            key, list(image.shape), layout, value_range, state_sizes, low, high,
+            settings.frame_size, settings.frame_stack, discrete,
         )  # fmt: skip
         if len(layout) != len(image.shape):
             raise SeqaError(f"--image-layout {layout} does not fit images of shape {image.shape}.")
@@ -90,11 +102,16 @@ class Interface:
 
     @property
     def action_size(self) -> int:
-        return int(np.size(self.action_low))
+        """Of the networks' actions, which are one-hot if they are discrete."""
+        return self.action_high - self.action_low + 1 if self.discrete else np.size(self.action_low)
 
     @property
     def state_size(self) -> int:
         return sum(self.state_sizes.values())
+
+    def blank(self) -> Observation:
+        shape = (3 * self.frame_stack, self.frame_size, self.frame_size)
+        return Observation(torch.zeros(shape, dtype=torch.uint8), torch.zeros(self.state_size))
 
     def frames(self, images: Tensor, layout: str | None = None) -> Tensor:
         """A batch in the environment's form, as bytes (batch, 3 x frames, size, size)."""
@@ -159,14 +176,19 @@ class Interface:
         return self.layout
 
     def require_same_actions(self, env: gymnasium.Env[Any, Any]) -> None:
-        if env.action_space.shape != (shape := np.shape(self.action_low)):
+        space, shape = env.action_space, np.shape(self.action_low)
+        choices = spaces.Discrete(self.action_size, start=self.action_low if self.discrete else 0)
+        if space != choices if self.discrete else space.shape != shape:
+            given = choices if self.discrete else f"shape {shape}"
             raise SeqaError(
-                f"This policy gives actions of shape {shape}, and that environment takes "
+                f"This policy gives actions of {given}, and that environment takes "
                 f"{env.action_space}. Choose one with the same body."
             )
 
     def scale_action(self, action: Tensor) -> Tensor:
-        """From the actor's [-1, 1] to the environment's bounds and shape."""
+        """From the actor's [-1, 1] to the environment's bounds and shape, or to its choice."""
+        if self.discrete:
+            return action.reshape(-1, self.action_size).argmax(1) + self.action_low
         low, high = torch.tensor(self.action_low), torch.tensor(self.action_high)
         scaled = (high + low) / 2 + action.reshape(-1, *low.shape) * ((high - low) / 2)
         least, most = (torch.tensor(bound) for bound in self.inner_bounds)
@@ -181,6 +203,16 @@ class Interface:
         return np.where(outside, np.nextafter(near, near[::-1]), near).tolist()
 
 
+def chosen_rows(rows: ArrayLike, count: int) -> list[int]:
+    try:
+        return np.arange(count)[np.ravel(rows)].tolist() if np.size(rows) else []
+    except IndexError as error:
+        raise SeqaError(
+            f"The batch has {count} rows, so {rows!r} does not fit. Give reset() their indices, or "
+            "a boolean for each."
+        ) from error
+
+
 class FrameHistory:
     """Stacks single frames, repeating the first. Stacked input passes through."""
 
@@ -193,14 +225,8 @@ class FrameHistory:
         """`rows` are indices, or a boolean for each row."""
         if rows is None:
             self.stack, self.restarting = None, []
-        elif self.stack is not None and np.size(rows):
-            try:
-                self.restarting += np.arange(len(self.stack))[np.ravel(rows)].tolist()
-            except IndexError as error:
-                raise SeqaError(
-                    f"The batch has {len(self.stack)} rows, so {rows} does not fit. Give reset() "
-                    "their indices, or a boolean for each."
-                ) from error
+        elif self.stack is not None:
+            self.restarting += chosen_rows(rows, len(self.stack))
 
     def push(self, frames: Tensor) -> Tensor:
         if frames.shape[1] == self.channels:

@@ -9,6 +9,8 @@ FORMAT = 2
 # Settings that format 1 may lack, at the values that its runs trained with.
 ADDED: dict[str, Any] = {
     "weight_decay": 0.0, "entropy_drop": 1.0, "patch_size": 0, "input_gain": 0.0, "heads": "twin",
+    "learner": "sac", "encoder": "cnn", "envs": 1, "last_relu": False, "burst": True,
+    "updates_per_step": 1.0,
 }  # fmt: skip
 PRINTED = {
     "overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0,
@@ -17,7 +19,7 @@ PRINTED = {
 RENAMED = {"seqa": "seqa-printed"}
 # Format 1's defaults that are no longer today's. It did not record what a user chose, so a value
 # that is neither these nor today's was chosen.
-DEFAULTS = ADDED | PRINTED | {"attention_skip": False}
+DEFAULTS = ADDED | PRINTED | {"attention_skip": False, "small_renders": False}
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "steps": 20_000, "image_size": 40, "conv_layers": 3, "n_step": 3, "discount": 0.9,
@@ -40,9 +42,26 @@ def upgrade(stored: Mapping[str, Any], found: object, source: object) -> dict[st
     if found == FORMAT:
         return dict(stored)
     settings = {**ADDED, **stored}
+    settings["small_renders"] = not str(stored.get("task")).startswith("gym:")
+    if "moment_order" in stored:
+        settings["heads"] = "single"
     if "augmentation" in stored:
         settings["augmented_actor"] = stored["algo"] == "sada"
     if "masked_image" in stored:
         settings |= PRINTED
         settings["algo"] = RENAMED.get(stored["algo"], stored["algo"])
     return settings
+
+
+def upgrade_checkpoint(header: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 had one environment, and so one stream of episodes."""
+    if header["format"] == FORMAT:
+        return dict(header)
+    replay, old = header["replay"], header["collector"]
+    stream = {name: replay[name] for name in ("pending", "current_frames", "current_state")}
+    game = {"number": old["episode"], "actions": old["actions"], "checksums": []}
+    return {
+        **header,
+        "replay": {**replay, "streams": [stream]},
+        "collector": {"episode": old["episode"], "records": [game if old["running"] else None]},
+    }

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
@@ -13,17 +13,21 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from seqa import accelerate, algorithms
+from seqa import accelerate, algorithms, learners
+from seqa.adaptation import Adaptation
+from seqa.algorithms.pad import PAD
 from seqa.algorithms.sac import SAC
 from seqa.errors import SeqaError, describe
 from seqa.files import check_format, write_atomically
-from seqa.interface import FrameHistory, Interface
+from seqa.interface import FrameHistory, Interface, chosen_rows
 from seqa.migration import FORMAT, upgrade
-from seqa.plugins import refuse_untyped
+from seqa.plugins import Table, refuse_untyped
 from seqa.replay import Observation
+from seqa.resolve import settings_class
 
 FILE_NAME = "policy.safetensors"
-Method = str | type[SAC]
+T = TypeVar("T")
+Typed = str | type | Sequence[str | type] | None
 
 
 def pack(tensors: dict[str, Tensor], header: dict[str, Any]) -> bytes:
@@ -50,24 +54,44 @@ class Policy:
         self.method, self.interface, self.step = method.eval(), interface, 0
         self.settings = method.settings
         self.history = FrameHistory(interface.frame_stack)
+        # Whether each episode is played by a copy that goes on learning, as PAD's are.
+        self.adapt = self.can_adapt and vars(self.settings)["adapt"]
+        self.adaptations: list[Adaptation | None] = []
+
+    @property
+    def can_adapt(self) -> bool:
+        return isinstance(self.method, PAD)
 
     @property
     def device(self) -> torch.device:
-        return self.method.log_alpha.device
+        return self.method.step.device
 
     def reset(self, rows: ArrayLike | None = None) -> None:
-        """An episode starts: forget past frames, of all rows, or of those indexed or masked."""
+        """An episode starts: forget the past, of all rows, or of those indexed or masked."""
         self.history.reset(rows)
+        if rows is None:
+            self.adaptations = []
+        elif self.adaptations:
+            for row in chosen_rows(rows, len(self.adaptations)):
+                self.adaptations[row] = None
 
     def predict(self, observation: Any) -> np.ndarray:
         """The mean action, in the environment's units, for one observation or a batch."""
         (frames, state), batched = self.interface.read(observation)
-        actions = self.act(Observation(self.history.push(frames), state))
+        batch = Observation(self.history.push(frames), state)
+        if self.adapt:
+            kept = self.adaptations if len(self.adaptations) == len(state) else [None] * len(state)
+            self.adaptations = [copy or Adaptation(self.method) for copy in kept]
+            rows = zip(batch.pixels.split(1), state.split(1), self.adaptations, strict=True)
+            actions = np.concatenate([self.act(Observation(p, s), copy) for p, s, copy in rows])
+        else:
+            actions = self.act(batch)
         return actions if batched else actions[0]
 
     @torch.no_grad()
-    def act(self, batch: Observation) -> np.ndarray:
-        action = self.method.mean_action(batch.pixels.to(self.device), batch.state.to(self.device))
+    def act(self, batch: Observation, adaptation: Adaptation | None = None) -> np.ndarray:
+        seen = Observation(*(tensor.to(self.device) for tensor in batch))
+        action = adaptation.mean_action(seen) if adaptation else self.method.mean_action(*seen)
         return self.interface.scale_action(action.cpu()).numpy()
 
     def save(self, path: str | Path) -> None:
@@ -83,8 +107,8 @@ class Policy:
     def adopt(self, path: Path) -> None:
         """Take a saved policy's weights. The target, which is not saved, gets the critic's."""
         weights, header = unpack(path)
-        critic = {name: value for name, value in weights.items() if name.startswith("critic.")}
-        target = {name.replace("critic.", "target.", 1): value for name, value in critic.items()}
+        sources = {f"target.{name}": f"critic.{name}" for name in self.method.target.state_dict()}
+        target = {name: weights[source] for name, source in sources.items() if source in weights}
         try:
             self.method.load_state_dict(weights | target)
         except RuntimeError as error:
@@ -95,35 +119,37 @@ class Policy:
         self.step = header["step"]
 
 
-def trusted_class(path: Path, stored: str, algo: Method | Sequence[Method] | None) -> type[SAC]:
-    typed = [algo] if isinstance(algo, str | type) else algo
+def trusted_class(path: Path, table: Table[T], option: str, stored: str, given: Typed) -> type[T]:
+    typed = [given] if isinstance(given, str | type) else given
     if not typed or ":" not in stored:
-        refuse_untyped(path, algo=stored)
-        return algorithms.find(stored)[1]
-    kinds = dict(map(algorithms.find, typed))
+        refuse_untyped(path, **{option: stored})
+        return table.find(stored)[1]
+    kinds = dict(map(table.find, typed))
     # Its module may have moved.
     namesakes = [name for name in kinds if name.rpartition(":")[2] == stored.rpartition(":")[2]]
     if stored not in kinds and len(namesakes) != 1:
         raise SeqaError(
-            f"{path} was trained by {stored}, not {' or '.join(kinds)}. Give that class as --algo."
+            f"{path} was trained by {stored}, not {' or '.join(kinds)}. "
+            f"Give that class as --{option}."
         )
     return kinds.get(stored) or kinds[namesakes[0]]
 
 
 def load(
-    path: str | Path, device: str = "cpu", algo: Method | Sequence[Method] | None = None
+    path: str | Path, device: str = "cpu", algo: Typed = None, learner: Typed = None
 ) -> Policy:
-    """Open a policy file or a run's folder. A method of your own must be among those in `algo`."""
+    """Open a policy file or a run's folder. Classes of your own must be among those given."""
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     _, header = unpack(path)
     if "interface" not in header:
         raise SeqaError(f"{path} is not a policy. Name a run's folder or its {FILE_NAME}.")
-    kind = trusted_class(path, header["settings"]["algo"], algo)
+    stored = header["settings"]
+    kind = trusted_class(path, algorithms.TABLE, "algo", stored["algo"], algo)
+    its_learner = trusted_class(path, learners.TABLE, "learner", stored["learner"], learner)
+    settings = settings_class(kind, its_learner, stored["encoder"]).parse(stored)
     interface = Interface(**header["interface"])
     with accelerate.isolated_randomness(torch.device("cpu")):
-        method = kind(
-            kind.Settings.parse(header["settings"]), interface.action_size, interface.state_size
-        )
+        method = kind(settings, interface.action_size, interface.state_size)
     method.to(device=accelerate.choose_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
     policy = Policy(method, interface)
     policy.adopt(path)

@@ -1,12 +1,14 @@
 """From what a user gave to a method and its complete, checked settings."""
 
+import functools
+import itertools
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqa import algorithms
-from seqa.config import Settings
+from seqa import algorithms, learners
+from seqa.config import Settings, coerce
 from seqa.envs import tasks
 from seqa.errors import SeqaError, describe, unknown
 from seqa.files import read_json
@@ -17,21 +19,62 @@ if TYPE_CHECKING:
     from seqa.algorithms.sac import SAC
 
 Resolved = tuple[type["SAC"], "SAC.Settings"]
+PARTS = ("algo", "learner", "encoder")  # they decide which other settings exist
 
 
-def resolve(values: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Resolved:
-    """The method's defaults, then the preset, then an earlier run's, then the user's `values`."""
-    given = {**(inherited or {}), **values}
-    name, method = algorithms.find(given.get("algo", Settings.algo))
+def join_settings(method: Any, learner: Any, encoder: str) -> "type[SAC.Settings]":
+    from seqa.encoders import ENCODERS
+
+    kind = ENCODERS[coerce("encoder", encoder, *Settings.schema()["encoder"])]
+    bases = (method.Settings, learner.Settings, kind.Settings)
+    return type("Settings", bases, {"learner_kind": learner, "encoder_kind": kind})
+
+
+settings_class: "Callable[[type, type, str], type[SAC.Settings]]" = functools.cache(join_settings)
+
+
+def has_discrete_actions(task: str, device: str) -> bool:
+    if not task.startswith("gym:"):
+        return False
+    from seqa.envs.adapter import is_discrete_task
+
+    index = device.partition(":")[2]
+    return is_discrete_task(task, int(index) if index.isdigit() else 0)
+
+
+def assemble(given: Mapping[str, Any]) -> "tuple[type[SAC], type[SAC.Settings], dict[str, Any]]":
+    """The method, the class of all its settings, and their values under the preset."""
+    algo, method = algorithms.TABLE.find(given.get("algo", Settings.algo))
     preset = str(given.get("preset", Settings.preset)).lower()
     if preset not in method.presets:
         raise unknown("preset", preset, method.presets)
     task = str(given.get("task", Settings.task))
     task = task if task.startswith(tasks.OWN_ENV_PREFIX) else tasks.canonical_task(task)
-    sized = {k: v for k, v in method.presets[preset].items() if k in method.Settings.schema()}
-    settings = method.Settings.parse(
-        {**sized, **given, "algo": name, "preset": preset, "task": task}
+    name, learner = learners.TABLE.find(
+        given.get("learner")
+        or ("dqn" if has_discrete_actions(task, str(given.get("device"))) else method.own_learner)
     )
+    kind = settings_class(method, learner, str(given.get("encoder", Settings.encoder)))
+    sized = method.presets[preset] | learner.presets.get(preset, {})
+    sized |= kind.encoder_kind.presets.get(preset, {}) | method.task_defaults(task, preset)
+    names = {"algo": algo, "learner": name, "preset": preset, "task": task}
+    return method, kind, {k: v for k, v in sized.items() if k in kind.schema()} | names
+
+
+def combinations(grid: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
+    """Of those axes of a grid that decide which settings exist."""
+    axes = {name: grid[name] for name in (*PARTS, "task") if grid.get(name)}
+    for values in itertools.product(*axes.values()):
+        yield dict(zip(axes, values, strict=True))
+
+
+def resolve(values: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Resolved:
+    """The defaults, then the preset, then an earlier run's, then the user's `values`."""
+    given = {**(inherited or {}), **values}
+    method, kind, sized = assemble(given)
+    names = {name: sized[name] for name in ("algo", "learner", "preset", "task")}
+    settings = kind.parse({**sized, **given, **names})
+    task = settings.task
     settings.action_repeat = settings.action_repeat or tasks.default_action_repeat(task)
     if settings.camera_size is None and tasks.is_suite_task(task):
         settings.camera_size = max(100 if settings.jitter == "crop" else 84, settings.frame_size)
@@ -49,17 +92,21 @@ def resolve(values: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
     return method, settings
 
 
-def split(config: Mapping[str, Any], algo: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A stored run's chosen settings, and the defaults that it was given. `algo` is trusted."""
+def split(config: Mapping[str, Any], algo: Any, learner: Any) -> tuple[dict[str, Any], ...]:
+    """A stored run's chosen settings, and the defaults that it was given.
+
+    `algo` and `learner` stand for its own, which are not to be trusted.
+    """
     stored = {name: value for name, value in config.items() if name != "chosen"}
     names = {name: stored[name] for name in ("preset", "task") if name in stored}
+    parts = {"algo": algo, "learner": learner, "encoder": stored.get("encoder", Settings.encoder)}
     if (chosen := config.get("chosen")) is None:  # format 1 did not record it
-        defaults = resolve(names | {"algo": algo})[1].to_dict()
+        defaults = resolve(names | parts)[1].to_dict()
         unusual = [k for k, v in stored.items() if v != defaults.get(k)]
         chosen = [*names, *(name for name in unusual if not was_default(stored, name))]
     given = {k: v for k, v in stored.items() if k in chosen or k == "algo"}
     # What follows from other settings, such as the action repeat, has None as its default.
-    kind = algorithms.find(algo)[1].Settings
+    kind = assemble(parts)[1]
     rest = {k: v for k, v in stored.items() if getattr(kind, k, None) is not None}
     return given, {k: v for k, v in rest.items() if k not in given}
 
@@ -67,7 +114,7 @@ def split(config: Mapping[str, Any], algo: Any) -> tuple[dict[str, Any], dict[st
 def read_config(path: Path, typed: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """`resolve`'s arguments for a run's config.json or a TOML file, beside what the user typed.
 
-    Under another method or preset, a run hands on only what its own user chose.
+    Under another method, learner, encoder or preset, a run hands on only what its own user chose.
     """
     if path.suffix.lower() == ".toml":
         try:
@@ -77,17 +124,16 @@ def read_config(path: Path, typed: Mapping[str, Any]) -> tuple[dict[str, Any], d
     else:
         values = read_json(path)
     values = {name.replace("-", "_"): value for name, value in values.items()}
-    refuse_untyped(
-        path, **{k: str(values[k]) for k in ("algo", "task") if k in values and k not in typed}
-    )
+    untyped = {"algo", "learner", "task"} & values.keys() - typed.keys()
+    refuse_untyped(path, **{name: str(values[name]) for name in untyped})
     if "format" not in values:
         return {**values, **typed}, {}
     config = upgrade(values, values.pop("format"), path)
-    stored = str(config.get("algo", Settings.algo))
-    algo = algorithms.canonical(typed.get("algo", stored))
-    preset = str(typed.get("preset", config.get("preset"))).lower()
-    chosen, defaults = split(config, algo if ":" in stored else stored)
-    if (algo, preset) == (stored, config.get("preset")):
+    stored = {name: str(config.get(name)) for name in ("algo", "learner")}
+    trusted = (typed[k] if ":" in name else name for k, name in stored.items())
+    chosen, defaults = split(config, *trusted)
+    _, kind, wanted = assemble({**chosen, **typed})
+    wanted["encoder"] = typed.get("encoder", config.get("encoder"))
+    if all(wanted[name] == config.get(name) for name in (*PARTS, "preset")):
         return {**chosen, **typed}, defaults
-    schema = algorithms.find(algo)[1].Settings.schema()
-    return {**{k: v for k, v in chosen.items() if k in schema}, **typed}, {}
+    return {**{k: v for k, v in chosen.items() if k in kind.schema()}, **typed}, {}

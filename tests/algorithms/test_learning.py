@@ -4,43 +4,54 @@ import seqa
 from benchmarks import rigs
 from seqa.algorithms import BUILT_IN
 from seqa.presets import PRESETS
-from tests.support import TINY, Spot
+from tests.support import EVERY_PART, TINY, Delayed, named, with_choices
 
 LEARNING = TINY | {
-    "batch_size": 32, "random_steps": 150, "discount": 0.0, "n_step": 1, "critic_lr": 2e-3,
-    "actor_lr": 2e-3, "actor_every": 1,
+    "batch_size": 32, "random_steps": 150, "discount": 0.6, "n_step": 1, "critic_lr": 2e-3,
+    "actor_lr": 2e-3, "actor_every": 1, "target_every": 1, "critic_tau": 0.2, "encoder_tau": 0.2,
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("algo", BUILT_IN)
-def test_learns_a_task_that_needs_pixels(algo, small_bank):
-    agent = seqa.Agent(algo, Spot(), **LEARNING)
-    assert agent.evaluate(Spot(), episodes=20)["mean"] < 2
-    for _ in range(4):
-        if agent.learn(200, progress=False).evaluate(Spot(), episodes=20)["mean"] > 4:
-            return
-    pytest.fail("the return stayed under 4 of 5")
+def best_score(values, rounds):
+    def make():
+        return with_choices(Delayed()) if values.get("learner") == "dqn" else Delayed()
+
+    agent = seqa.Agent(env=make(), **LEARNING | values)
+    scores = [agent.evaluate(make(), episodes=20)["mean"]]
+    assert scores[0] < 2
+    while len(scores) <= rounds and scores[-1] <= 3:
+        scores.append(agent.learn(200, progress=False).evaluate(make(), episodes=20)["mean"])
+    return max(scores)
+
+
+@pytest.mark.parametrize("values", EVERY_PART, ids=named)
+def test_learns_a_delayed_reward_from_pixels(values, small_bank):
+    assert best_score(values, 8) > 3
+
+
+def test_that_task_needs_the_td_target():
+    assert best_score({"algo": "drq", "discount": 0.0}, 2) < 3
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("algo", BUILT_IN)
 def test_every_method_updates_under_every_preset(algo, preset):
     values = {"algo": algo, "preset": preset, "batch_size": 2, "hidden_size": 16, "device": "cpu"}
-    learner, replay = rigs.tuned_learner(values, stored=20)
-    learner.updates = 0
-    learner.update(replay)
-    assert 0 < learner.read_metrics()["critic_loss"] < float("inf")
-    assert all(tensor.isfinite().all() for tensor in learner.tensors().values())
+    updater, replay = rigs.tuned_updater(values, stored=20)
+    updater.updates = 0
+    updater.update(replay)
+    assert 0 < updater.read_metrics()["critic_loss"] < float("inf")
+    assert all(tensor.isfinite().all() for tensor in updater.tensors().values())
 
 
 @pytest.mark.parametrize("algo", ["rad", "svea", "soda", "sgqn", "madi", "simgrl", "sada", "seqa"])
 def test_the_augmentation_is_selectable(algo):
     def loss(augmentation):
-        learner, replay = rigs.tuned_learner(
+        updater, replay = rigs.tuned_updater(
             TINY | {"algo": algo, "augmentation": augmentation}, 20
         )
-        learner.updates = 0
-        learner.update(replay)
-        return learner.read_metrics()
+        updater.updates = 0
+        updater.update(replay)
+        return updater.read_metrics()
 
     assert loss("conv") == loss("conv") != loss("rotate")

@@ -103,16 +103,16 @@ def test_moving_a_silhouette_changes_only_its_centre_and_haze_changes_nothing():
 
 @pytest.mark.parametrize("brightest", [0, 255])
 def test_a_scene_in_which_nothing_or_everything_moves_is_refused(brightest):
-    method = rigs.tuned_learner(TINY | {"algo": "seqa-plus"}, 20)[0].method
+    method = rigs.tuned_updater(TINY | {"algo": "seqa-plus"}, 20)[0].method
     with pytest.raises(seqa.SeqaError, match="would be blind"):
         method.calibrate(torch.randint(brightest + 1, (100, 3, 16, 16), dtype=torch.uint8))
 
 
 def test_the_critic_loss_is_the_td_error_plus_the_forecasts():
     quiet = {"moment_noise": 0, "prediction": 7, "precision": "float32"}
-    learner, replay = rigs.tuned_learner(TINY | {"algo": "seqa-plus"} | quiet, 20)
-    learner.update(replay)
-    method, batch = learner.method, replay.sample(8)
+    updater, replay = rigs.tuned_updater(TINY | {"algo": "seqa-plus"} | quiet, 20)
+    updater.update(replay)
+    method, batch = updater.method, replay.sample(8)
     torch.manual_seed(0)
     loss = method.critic_loss(batch)[0]
 
@@ -140,9 +140,9 @@ def test_sampled_codes_belong_to_the_sampled_frames_after_the_ring_wraps():
     settings = TINY | {"replay_capacity": 100, "masker_every": 1000, "random_steps": 1100}
     agent = seqa.Agent("seqa-plus", Spot(), **settings | {"paste": False})
     state = agent.learn(1000, progress=False)._trainer.state
-    replay, method = state.replay, state.learner.method
+    replay, method = state.replay, state.updater.method
     assert replay.frames_written > len(replay.frames)
-    state.learner.update(replay)
+    state.updater.update(replay)
     torch.manual_seed(0)
     codes = replay.sample(16)
     torch.manual_seed(0)

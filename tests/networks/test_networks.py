@@ -7,7 +7,7 @@ from torch import nn
 
 from seqa.networks.attention import MixedAttention
 from seqa.networks.decoder import with_area
-from seqa.networks.heads import Actor
+from seqa.networks.heads import Actor, squashed_sample
 from seqa.networks.layers import UpsampledConv
 from seqa.networks.saliency import strongest_pixels
 from seqa.resolve import resolve
@@ -48,7 +48,7 @@ def test_log_probability_is_that_of_a_squashed_gaussian():
     actor, features = Actor(4, 16, 3).double(), torch.randn(50, 4, dtype=torch.float64)
     with torch.no_grad():
         mean, log_std = actor(features)
-        action, log_prob = actor.sample(features)
+        action, log_prob = squashed_sample(*actor(features))
     density = stats.norm.logpdf(action.atanh(), mean, log_std.exp()) - np.log1p(
         -(action.numpy() ** 2)
     )

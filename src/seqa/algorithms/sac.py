@@ -1,28 +1,26 @@
-"""Soft actor-critic from pixels: the core that every method extends through its hooks.
+"""The plain method, which every other extends through its hooks.
 
-`SAC` holds the networks and the losses. `Learner` steps them on schedule.
+A method holds the networks, and says which views the critic and the actor learn from. It has its
+default learner's name, but serves any.
 """
 
-import contextlib
 import copy
 import dataclasses
-import functools
-import math
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import ClassVar, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from seqa import accelerate, augment, config
-from seqa.networks.heads import Actor, NormedActor, Projection, SingleQ, SquashedGaussian, TwinQ
+from seqa.encoders import Encoder
+from seqa.errors import SeqaError
+from seqa.learners.base import Learner
+from seqa.networks.heads import Projection
 from seqa.networks.saliency import guided_gradient, strongest_pixels
-from seqa.networks.trunks import plain_trunk
 from seqa.presets import PRESETS, Presets
-from seqa.replay import Batch, Observation, Replay
+from seqa.replay import Batch
 
-CALIBRATION_FRAMES = 1000
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -30,7 +28,7 @@ M = TypeVar("M", bound=nn.Module)
 class Auxiliary:
     """A further loss, which the core steps with its own Adam after the actor and the target."""
 
-    loss: Callable[[Batch], Tensor]
+    loss: Callable[..., Tensor]
     modules: list[nn.Module]
     lr: float
     every: int = 1
@@ -38,6 +36,8 @@ class Auxiliary:
     batch_size: int | None = None
     # (copy, original, rate): the copy moves toward the original after each step.
     averaged: Sequence[tuple[nn.Module, nn.Module, float]] = ()
+    name: str = "auxiliary"  # it is logged as NAME_loss
+    with_bytes: bool = False  # the loss also gets the critic's batch as it was replayed
 
 
 class Critic(nn.Module):
@@ -57,7 +57,7 @@ class CriticPass(NamedTuple):
 
     maps: Tensor
     features: Tensor
-    values: Tensor  # (2, views, batch)
+    values: Tensor  # (heads, views, batch)
 
 
 class Encoded(NamedTuple):
@@ -78,46 +78,56 @@ def joined(views: list[Tensor]) -> Tensor:
 
 class SAC(nn.Module):
     class Settings(config.Settings):
-        pass
+        # Given by `seqa.resolve`, which joins these settings with theirs.
+        learner_kind: ClassVar[type[Learner]]
+        encoder_kind: ClassVar[type[Encoder]]
 
     settings: Settings
     presets: ClassVar[Presets] = PRESETS
+    own_learner = "sac"
+    logged: ClassVar[tuple[str, ...]] = ()  # the names that its hooks give to `log`
     # Above 0, actor and critic learn from `encode`'s numbers for each frame, not from its pixels.
     code_size = 0
+    step: Tensor  # the training step, for schedules
 
     def __init__(self, settings: Settings, action_size: int, state_size: int = 0) -> None:
         super().__init__()
         self.settings, self.action_size, self.state_size = settings, action_size, state_size
-        self.map_size = settings.conv_channels * settings.trunk_size**2
+        self.map_size = settings.map_size
         self.feature_size = settings.feature_size + state_size
+        self.learner = settings.learner_kind(settings, self.feature_size, action_size)
         critic, projection, actor = self.make_networks()
         self.critic, self.target = critic, frozen_copy(critic)
-        self.actor_projection, self.actor = projection, actor
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.initial_alpha)))
+        if not self.learner.target_trunk:
+            del self.target.trunk
+        self.has_actor = actor is not None
+        if actor is not None:
+            self.actor_projection, self.actor = projection, actor
+        self.learner.build(self)
+        self.register_buffer("step", torch.zeros(()), persistent=False)
         self.bank = torch.empty(0)  # the overlay images, once training starts
+        self.tallies: dict[str, Tensor] = {}  # then too: each figure's sum and count, on the device
         self.build()
 
-    # Hooks. They take and return tensors, and never step, log or touch the host.
+    @classmethod
+    def task_defaults(cls, task: str, preset: str) -> dict[str, Any]:
+        """Changes to the preset for one task."""
+        return {}
 
-    def make_networks(self) -> tuple[Critic, Projection, SquashedGaussian]:
+    # Hooks. They take and return tensors, and never step an optimiser or touch the host.
+
+    def make_networks(self) -> tuple[Critic, Projection, nn.Module | None]:
         """The critic, the actor's projection and the actor."""
-        s = self.settings
-        twin, inputs = s.heads == "twin", self.feature_size + self.action_size
-        heads = (
-            TwinQ(inputs, s.hidden_size, s.critic_norm) if twin else SingleQ(inputs, s.hidden_size)
-        )
-        projection = Projection(self.map_size, s.feature_size)
-        return (
-            Critic(self.make_trunk(), projection, heads),
-            Projection(self.map_size, s.feature_size),
-            (Actor if twin else NormedActor)(self.feature_size, s.hidden_size, self.action_size),
-        )
+        heads, size = self.learner.make_heads(), self.settings.feature_size
+        projection = Projection(self.map_size, size)
+        critic = Critic(self.make_trunk(), projection, heads)
+        return critic, Projection(self.map_size, size), self.learner.make_actor()
 
     def build(self) -> None:
         """Add the method's own networks."""
 
     def make_trunk(self) -> nn.Module:
-        return plain_trunk(self.settings)
+        return self.settings.encoder_kind.make(self.settings)
 
     def critic_modules(self) -> list[nn.Module]:
         """What the critic's loss trains."""
@@ -151,7 +161,7 @@ class SAC(nn.Module):
         return [batch.obs]
 
     def td_noise(self, values: Tensor) -> Tensor | float:
-        """Added inside the TD error, whose shape is (2, views, batch)."""
+        """Added inside the TD error, whose shape is (heads, views, batch)."""
         return 0.0
 
     def extra_critic_loss(self, batch: Batch, seen: CriticPass) -> Tensor | float:
@@ -170,6 +180,17 @@ class SAC(nn.Module):
 
     # The core.
 
+    def log(self, name: str, value: Tensor) -> None:
+        """Add a number to the mean that the next row of metrics shows."""
+        if name in self.tallies:
+            value = value.detach().float().mean()
+            self.tallies[name].add_(torch.stack([value, torch.ones_like(value)]))
+        elif self.tallies:
+            raise SeqaError(f"Add {name!r} to your class's tuple `logged`, to log it.")
+
+    def jittered(self, batch: Batch) -> Batch:
+        return batch.showing(self.jitter(batch.obs), self.jitter(batch.next_obs))
+
     def encoded(self, images: Tensor, state: Tensor) -> Encoded:
         maps = self.critic.trunk(self.preprocess(images))
         return Encoded(images, maps, self.critic.projection(maps, state))
@@ -186,29 +207,39 @@ class SAC(nn.Module):
     def acting_view(self, pixels: Tensor) -> Tensor:
         return augment.to_unit(augment.centre_crop(pixels, self.settings.image_size))
 
+    def policy_features(self, maps: Tensor, state: Tensor) -> Tensor:
+        return (self.actor_projection if self.has_actor else self.critic.projection)(maps, state)
+
+    def target_features(self, images: Tensor, state: Tensor, maps: Tensor | None = None) -> Tensor:
+        """`maps` are the online trunk's, if they are at hand."""
+        if self.learner.target_trunk:
+            return self.target.features(images, state)
+        return self.target.projection(self.critic.trunk(images) if maps is None else maps, state)
+
     def actor_features(self, pixels: Tensor, state: Tensor) -> Tensor:
         maps = self.critic.trunk(self.preprocess(self.acting_view(pixels)))
-        return self.actor_projection(maps, state)
+        return self.policy_features(maps, state)
 
     def mean_action(self, pixels: Tensor, state: Tensor) -> Tensor:
-        mean: Tensor = self.actor(self.actor_features(pixels, state))[0]
-        return mean.tanh()
+        return self.learner.best_action(self, self.actor_features(pixels, state))
 
     @torch.no_grad()
     def sampled_action(self, pixels: Tensor, state: Tensor) -> Tensor:
-        return self.actor.sample(self.actor_features(pixels, state))[0]
+        return self.learner.exploring_action(self, self.actor_features(pixels, state))
 
     @torch.no_grad()
     def td_target(self, batch: Batch) -> Tensor:
-        images = accelerate.conv_input(self.preprocess(batch.next_obs))
-        features = self.actor_projection(self.critic.trunk(images), batch.next_state)
-        action, log_prob = self.actor.sample(features)
-        value: Tensor = self.target(images, batch.next_state, action).amin(0)
-        return batch.reward + batch.discount * (value - self.log_alpha.exp() * log_prob)
+        images, state = self.preprocess(batch.next_obs), batch.next_state
+        images = images if self.code_size else accelerate.conv_input(images)  # for both trunks
+        maps = self.critic.trunk(images)
+        value = self.learner.next_value(
+            self, self.policy_features(maps, state), self.target_features(images, state, maps)
+        )
+        return batch.reward + batch.discount * value
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
         """The loss, with the jittered batch and the views, which the later losses reuse."""
-        batch = batch.showing(self.jitter(batch.obs), self.jitter(batch.next_obs))
+        batch = self.jittered(batch)
         target = self.td_target(batch)
         given = self.critic_views(batch)
         views = [view.images if isinstance(view, Encoded) else view for view in given]
@@ -223,189 +254,15 @@ class SAC(nn.Module):
         loss = loss + self.extra_critic_loss(batch, CriticPass(maps, features, values))
         return loss, batch, [view.detach() for view in views]
 
-    def actor_loss(self, batch: Batch, critic_views: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The actor's loss and the temperature's. Neither reaches the trunk."""
+    def actor_losses(self, batch: Batch, critic_views: list[Tensor]) -> dict[str, Tensor]:
+        """None of them reaches the trunk."""
         with torch.no_grad():
             views = self.actor_views(batch, critic_views)
             maps = self.critic.trunk(self.preprocess(joined(views)))
             judged = self.critic.projection(maps[: len(batch.obs)], batch.state)
         features = self.actor_projection(maps, batch.state.repeat(len(views), 1))
-        action, log_prob = self.actor.sample(features)
-        value = self.critic.heads(judged.repeat(len(views), 1), action).amin(0)
-        alpha = self.log_alpha.exp()
-        entropy_surplus = self.settings.entropy_drop * self.action_size - log_prob.detach().mean()
-        return (alpha.detach() * log_prob - value).mean(), alpha * entropy_surplus
+        return self.learner.actor_losses(self, features, judged.repeat(len(views), 1))
 
 
 def trainable(modules: Iterable[nn.Module]) -> list[nn.Parameter]:
     return [p for p in nn.ModuleList(modules).parameters() if p.requires_grad]
-
-
-@torch.no_grad()
-def average(follower: nn.Module, leader: nn.Module, rate: float) -> None:
-    """Buffers, such as BatchNorm's statistics, are averages already, and are copied."""
-    if any(True for _ in follower.parameters()):
-        torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), rate)
-    for copied, original in zip(follower.buffers(), leader.buffers(), strict=True):
-        copied.copy_(original)
-
-
-class Due(NamedTuple):
-    """The parts of an update that follow the critic's step."""
-
-    actor: bool
-    target: bool
-    auxiliary: bool
-
-
-class Learner:
-    LOSSES = ("critic_loss", "actor_loss", "auxiliary_loss")
-
-    def __init__(self, method: SAC, accelerator: accelerate.Accelerator) -> None:
-        self.method, self.accelerator, self.settings = method, accelerator, method.settings
-        method.to(device=accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        s = self.settings
-        decay = {"weight_decay": s.weight_decay, "decoupled_weight_decay": True}
-        critic_decay = decay if s.weight_decay else {"weight_decay": s.critic_weight_decay}
-        critic = trainable(method.critic_modules())
-        actor = trainable([method.actor_projection, method.actor])
-        self.optimisers = {
-            "critic": self.adam([{"params": critic, "lr": s.critic_lr, **critic_decay}]),
-            "actor": self.adam(
-                [
-                    {"params": actor, "lr": s.actor_lr, **decay},
-                    {"params": [method.log_alpha], "lr": s.alpha_lr, "betas": (0.5, 0.999)},
-                ]
-            ),
-        }
-        self.critic_loss = accelerator.loss(method.critic_loss)
-        self.actor_loss = accelerator.loss(method.actor_loss)
-        self.task = method.auxiliary()
-        if self.task:
-            group = {"params": trainable(self.task.modules), "lr": self.task.lr}
-            self.optimisers["auxiliary"] = self.adam([group])
-            self.auxiliary_loss = accelerator.loss(self.task.loss)
-        copies = [method.target, *(pair[0] for pair in (self.task.averaged if self.task else ()))]
-        self.learning = [module for module in method.eval().children() if module not in copies]
-        # Each loss's sum and count since it was last read. They stay on the device.
-        self.tallies = {name: torch.zeros(2, device=accelerator.device) for name in self.LOSSES}
-        self.updates = 0
-        self.steps: dict[Due, accelerate.Step[None]] = {}
-        self.act = accelerator.step(method.sampled_action)
-
-    def adam(self, groups: list[dict[str, object]]) -> torch.optim.Adam:
-        """Its state exists from the start, so that a checkpoint can fill it in place."""
-        optimiser = torch.optim.Adam(groups, fused=True, capturable=self.accelerator.cuda)
-        for group in optimiser.param_groups:
-            for parameter in group["params"]:
-                optimiser.state[parameter] = {
-                    "step": torch.zeros((), device=parameter.device),
-                    "exp_avg": torch.zeros_like(parameter),
-                    "exp_avg_sq": torch.zeros_like(parameter),
-                }
-        return optimiser
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Every tensor that an update changes, by a name that checkpoints keep."""
-        tensors = {f"network.{name}": value for name, value in self.method.state_dict().items()}
-        names: dict[Tensor, str] = {
-            parameter: name for name, parameter in self.method.named_parameters()
-        }
-        for role, optimiser in self.optimisers.items():
-            for parameter, state in optimiser.state.items():
-                tensors |= {f"adam.{role}.{names[parameter]}.{k}": v for k, v in state.items()}
-        return tensors | {f"tally.{name}": tally for name, tally in self.tallies.items()}
-
-    def choose(self, observation: Observation, step: int) -> Tensor:
-        """The training action for this step, on the host."""
-        if step < self.settings.random_steps:
-            return torch.rand(self.method.action_size) * 2 - 1
-        return self.act(observation.pixels[None], observation.state[None])[0].cpu()
-
-    def updates_owed(self, step: int) -> int:
-        """One for every step taken, but none until the random steps are over."""
-        return step - self.updates if step >= self.settings.random_steps else 0
-
-    def due(self) -> Due:
-        """All parts run in the first burst, and each on its own period afterwards."""
-        since_burst = max(0, self.updates + 1 - self.settings.random_steps)
-        return Due(
-            actor=since_burst % self.settings.actor_every == 0,
-            target=since_burst % self.settings.target_every == 0,
-            auxiliary=self.task is not None and since_burst % self.task.every == 0,
-        )
-
-    def update(self, replay: Replay) -> None:
-        due, method, device = self.due(), self.method, self.accelerator.device
-        if self.updates == 0:
-            method.calibrate(replay.newest_frames(CALIBRATION_FRAMES).to(device))
-        if method.code_size:
-            replay.encode(lambda frames: method.encode(frames.to(device)))
-        inputs = list(replay.sample(self.settings.batch_size))
-        if due.auxiliary and self.task and self.task.batch_size:
-            inputs += replay.sample(self.task.batch_size, pixels=True)
-        if due not in self.steps:
-            state = list(self.tensors().values())
-            self.steps[due] = self.accelerator.step(functools.partial(self.learn, due), state)
-        self.steps[due](*inputs)
-        self.updates += 1
-
-    def time_update(self, replay: Replay) -> float:
-        """Seconds for the cheapest kind of update, on a blank batch and leaving no trace."""
-        batch = [
-            tensor.to(self.accelerator.device) for tensor in replay.blank(self.settings.batch_size)
-        ]
-        with accelerate.rehearsal(list(self.tensors().values()), self.accelerator.device):
-            for _ in range(3):  # the first ones also choose kernels and touch fresh memory
-                start = time.perf_counter()
-                self.learn(Due(actor=False, target=False, auxiliary=False), *batch)
-            return time.perf_counter() - start
-
-    @contextlib.contextmanager
-    def training(self) -> Iterator[None]:
-        """Dropout and batch statistics serve the losses alone: never acting, nor a copy."""
-        for module in self.learning:
-            module.train()
-        try:
-            yield
-        finally:
-            for module in self.learning:
-                module.eval()
-
-    def learn(self, due: Due, *inputs: Tensor) -> None:
-        with self.training():
-            self.descend_all(due, *inputs)
-
-    def descend_all(self, due: Due, *inputs: Tensor) -> None:
-        method, fields = self.method, len(Batch._fields)
-        loss, batch, views = self.critic_loss(Batch(*inputs[:fields]))
-        self.descend("critic", loss)
-        if due.actor:
-            self.descend("actor", *self.actor_loss(batch, views))
-        if due.target:
-            average(method.target.trunk, method.critic.trunk, self.settings.encoder_tau)
-            average(method.target.projection, method.critic.projection, self.settings.encoder_tau)
-            average(method.target.heads, method.critic.heads, self.settings.critic_tau)
-        if due.auxiliary and self.task:
-            own_batch = Batch(*inputs[fields:]) if self.task.batch_size else batch
-            self.descend("auxiliary", self.auxiliary_loss(own_batch))
-            for follower, leader, rate in self.task.averaged:
-                average(follower, leader, rate)
-
-    def descend(self, role: str, loss: Tensor, *more: Tensor) -> None:
-        optimiser = self.optimisers[role]
-        optimiser.zero_grad()
-        parameters = [p for group in optimiser.param_groups for p in group["params"]]
-        torch.autograd.backward([loss, *more], inputs=parameters)
-        optimiser.step()
-        self.tallies[f"{role}_loss"] += torch.stack([loss.detach(), torch.ones_like(loss)])
-
-    def read_metrics(self) -> dict[str, float]:
-        """Mean losses since the last reading."""
-        metrics = {"alpha": self.method.log_alpha.exp().item()}
-        for name, tally in self.tallies.items():
-            total, count = tally.tolist()
-            tally.zero_()
-            if count:
-                metrics[name] = total / count
-        return metrics

@@ -29,7 +29,9 @@ class SEQA(Augmented):
         )
         mask_fill: Literal["image", "black"] = setting("image", "what replaces dropped pixels")
         mask_area: float = setting(0.1, "the share of each frame that is kept; 0 for any", 0, 0.9)
-        masked_share: float = setting(0.5, "the share of a batch that is masked; the rest is s", 0, 1)
+        masked_share: float = setting(
+            0.5, "the share of a batch that is masked; the rest is s", 0, 1
+        )
         attention_skip: bool = setting(True, "add the attention's input to its output")
         attention_tied: bool = setting(False, "start with K equal to Q, both scaled up")
         obs_noise: float = setting(
@@ -42,6 +44,8 @@ class SEQA(Augmented):
         def __post_init__(self) -> None:
             super().__post_init__()
             self.jitter = self.jitter or ("shift" if self.consistency else "none")
+            if self.mask:
+                self.require_convolutions("SEQA's attention")
 
     settings: Settings
 

@@ -5,7 +5,7 @@ moments. A masker learns to find that silhouette again after it has been recolou
 generated scenes. The trained policy sees through the masker.
 """
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,7 @@ from seqa.accelerate import full_precision
 from seqa.algorithms.sac import SAC, Auxiliary, Critic, frozen_copy
 from seqa.config import setting
 from seqa.errors import SeqaError
-from seqa.networks.heads import NormedActor, PredictiveQ, Projection, normed_layer
+from seqa.networks.heads import NormedMLP, PredictiveQ, Projection, normed_layer
 from seqa.networks.segmenter import Segmenter
 from seqa.networks.silhouettes import ColourKey, Moments
 from seqa.presets import PRESETS, Presets
@@ -30,15 +30,9 @@ SIZES = (
 SIZED = {name: {k: v for k, v in preset.items() if k in SIZES} for name, preset in PRESETS.items()}
 
 
-class CodeTrunk(nn.Sequential):
-    """One layer, on the core's shape for a map of one pixel."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flatten(1))[..., None, None]
-
-
 class SEQAPlus(SAC):
     class Settings(SAC.Settings):
+        heads: Literal["twin", "single"] = "single"
         discount: float = 0.95
         initial_alpha: float = 0.05
         alpha_lr: float = 3e-4
@@ -58,12 +52,13 @@ class SEQAPlus(SAC):
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            if self.jitter != "none":
-                raise SeqaError("seqa-plus learns from moments, not images. Leave --jitter out.")
+            for name, own in (("jitter", "none"), ("encoder", "cnn"), ("heads", "single")):
+                if getattr(self, name) != own:
+                    raise SeqaError(f"seqa-plus has its own networks. Leave --{name} out.")
 
         @property
-        def trunk_size(self) -> int:
-            return 1
+        def map_size(self) -> int:
+            return self.hidden_size
 
         @property
         def update_bytes(self) -> int:
@@ -75,20 +70,24 @@ class SEQAPlus(SAC):
         "quick": SIZED["quick"] | {"steps": 30_000, "eval_every": 10_000},
         "fast": SIZED["fast"] | {"batch_size": 512, "masker_batch": 64},
     }
+    logged = ("forecast_loss",)
     code_mean: Tensor
     code_gain: Tensor
     motion_gain: Tensor
 
-    def make_networks(self) -> tuple[Critic, Projection, NormedActor]:
+    def make_networks(self) -> tuple[Critic, Projection, nn.Module | None]:
         s = self.settings
         self.moments = Moments(s.image_size, s.moment_order, s.thick_parts)
         self.code_size = self.moments.size
-        trunk = CodeTrunk(normed_layer(s.frame_stack * self.code_size, s.hidden_size))
-        value = PredictiveQ(self.feature_size + self.action_size, s.hidden_size, self.code_size)
+        trunk = nn.Sequential(normed_layer(s.frame_stack * self.code_size, s.hidden_size))
+        sizes = (self.feature_size + self.action_size, s.hidden_size, self.code_size)
+        # A discrete learner's heads value all actions at once, so the forecast needs its own.
+        value = self.learner.make_heads() if self.learner.discrete else PredictiveQ(*sizes)
+        self.forecaster = NormedMLP(*sizes) if self.learner.discrete else None
         return (
             Critic(trunk, Projection(s.hidden_size, s.feature_size), value),
             Projection(s.hidden_size, s.feature_size),
-            NormedActor(self.feature_size, s.hidden_size, self.action_size),
+            self.learner.make_actor(),
         )
 
     def build(self) -> None:
@@ -98,6 +97,9 @@ class SEQAPlus(SAC):
         self.register_buffer("code_mean", torch.zeros(self.code_size))
         self.register_buffer("code_gain", torch.ones(self.code_size))
         self.register_buffer("motion_gain", torch.ones(()))
+
+    def critic_modules(self) -> list[nn.Module]:
+        return [self.critic, self.forecaster] if self.forecaster else [self.critic]
 
     def uses_overlays(self) -> bool:
         return self.settings.paste
@@ -130,28 +132,36 @@ class SEQAPlus(SAC):
         """From a stack's codes to the newest one, then the changes between them."""
         size = self.code_size
         motion = self.motion_gain * (codes[:, size:] - codes[:, :-size])
-        return torch.cat([codes[:, -size:], motion], 1)[..., None, None]
+        return torch.cat([codes[:, -size:], motion], 1)
 
     def jitter(self, pixels: Tensor) -> Tensor:
         inputs = self.pose_and_motion(pixels)
         # Most samples get little noise, or fine control could not be learnt.
-        strength = torch.rand(len(pixels), 1, 1, 1, device=pixels.device).square()
+        strength = torch.rand(len(pixels), 1, device=pixels.device).square()
         return inputs.addcmul(torch.randn_like(inputs), strength, value=self.settings.moment_noise)
 
+    def value_and_forecast(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        heads = self.critic.heads
+        if isinstance(heads, PredictiveQ):
+            return heads.predict(features, action)
+        assert self.forecaster is not None
+        return heads(features, action)[0], self.forecaster(torch.cat([features, action], 1))
+
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
-        size, heads = self.code_size, self.critic.heads
-        assert isinstance(heads, PredictiveQ)
+        size = self.code_size
         change = batch.next_obs[:, -size:] - batch.obs[:, -size:]
         change = change * self.motion_gain / self.settings.n_step**0.5
         next_obs = self.pose_and_motion(batch.next_obs)  # the target gets no noise, as in SVEA
         batch = batch.showing(self.jitter(batch.obs), next_obs)
-        value, forecast = heads.predict(self.critic.features(batch.obs, batch.state), batch.action)
-        loss = F.mse_loss(value, self.td_target(batch))
-        return loss + self.settings.prediction * F.mse_loss(forecast, change), batch, [batch.obs]
+        features = self.critic.features(batch.obs, batch.state)
+        value, forecast = self.value_and_forecast(features, batch.action)
+        loss, error = F.mse_loss(value, self.td_target(batch)), F.mse_loss(forecast, change)
+        self.log("forecast_loss", error)
+        return loss + self.settings.prediction * error, batch, [batch.obs]
 
     def features_from(self, masks: Tensor, state: Tensor) -> Tensor:
         codes = self.describe(masks).reshape(state.shape[0], -1)
-        return self.actor_projection(self.critic.trunk(self.pose_and_motion(codes)), state)
+        return self.policy_features(self.critic.trunk(self.pose_and_motion(codes)), state)
 
     def silhouettes(self, frames: Tensor) -> Tensor:
         return self.steady_masker(frames, self.key.likeness(frames)).sigmoid()
@@ -164,13 +174,14 @@ class SEQAPlus(SAC):
     def sampled_action(self, pixels: Tensor, state: Tensor) -> Tensor:
         """Training acts through the colour key, as it learns, and so never waits for the masker."""
         masks = self.key(pixels.reshape(-1, 3, *pixels.shape[2:]))
-        return self.actor.sample(self.features_from(masks, state))[0]
+        return self.learner.exploring_action(self, self.features_from(masks, state))
 
     def auxiliary(self) -> Auxiliary:
         s, averaged = self.settings, [(self.steady_masker, self.masker, 0.005)]
         return Auxiliary(
-            self.mask_loss, [self.masker], s.masker_lr, s.masker_every, s.masker_batch, averaged
-        )
+            self.mask_loss, [self.masker], s.masker_lr, s.masker_every, s.masker_batch, averaged,
+            name="masker",
+        )  # fmt: skip
 
     def mask_loss(self, batch: Batch) -> Tensor:
         frames = batch.obs[:, -3:]

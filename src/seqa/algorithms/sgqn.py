@@ -22,6 +22,7 @@ class SGQN(Augmented):
         aux_every: int = setting(2, "updates between auxiliary steps", 1)
 
     settings: Settings
+    logged = ("consistency_loss",)
 
     def build(self) -> None:
         s, width = self.settings, self.settings.decoder_channels
@@ -42,11 +43,14 @@ class SGQN(Augmented):
         fill = low + (high - low) * torch.rand((), device=low.device)
         masked = torch.lerp(fill, by_frame(batch.obs), mask.to(fill.dtype)).flatten(1, 2)
         values: Tensor = self.critic(self.preprocess(masked), batch.state, batch.action)
-        return 0.5 * (seen.values[:, 0] - values).square().mean(1).sum()
+        loss = 0.5 * (seen.values[:, 0] - values).square().mean(1).sum()
+        self.log("consistency_loss", loss)
+        return loss
 
     def auxiliary(self) -> Auxiliary:
         modules = [self.critic.trunk, self.critic.projection, self.decoder]
-        return Auxiliary(self.mask_loss, modules, self.settings.aux_lr, self.settings.aux_every)
+        s = self.settings
+        return Auxiliary(self.mask_loss, modules, s.aux_lr, s.aux_every, name="saliency")
 
     def mask_loss(self, batch: Batch) -> Tensor:
         mask = self.salient(batch.obs, batch.state, batch.action)

@@ -12,6 +12,10 @@ class SimGRL(SVEA):
         augmentation: Augmentation = "moving_overlay"
         frame_layers: int = setting(3, "per-frame convolutions; the last is always joint", 1)
 
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            self.require_convolutions("SimGRL's per-frame trunk")
+
     settings: Settings
 
     def make_trunk(self) -> nn.Module:

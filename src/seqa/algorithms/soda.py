@@ -38,6 +38,7 @@ class SODA(Augmented):
         return Auxiliary(
             self.prediction_loss,
             [self.critic.trunk, self.projector, self.predictor],
+            name="prediction",
             lr=s.aux_lr,
             every=s.aux_every,
             batch_size=s.aux_batches * s.batch_size,

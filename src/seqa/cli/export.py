@@ -12,8 +12,10 @@ def main(arguments: list[str]) -> None:
     from seqa.export import export
     from seqa.policy import load
 
-    policy = load(args.run, algo=args.algo)
+    policy = load(args.run, algo=args.algo, learner=args.learner)
     shapes = export(policy, args.out)
     print(f"{args.out}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))
     if (repeat := policy.settings.action_repeat or 1) > 1:
         print(f"Its action repeat is {repeat}: hold each action for that many simulator frames.")
+    if policy.adapt:
+        print("It does not adapt as it plays. `seqa eval --no-adapt` gives its scores.")

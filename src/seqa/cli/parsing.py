@@ -92,6 +92,8 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("run", help="a run's folder, or a policy file")
         text = "module:Class, for a policy trained by your own method; several for a folder of them"
         self.add_argument("--algo", "--algos", action="append", default=[], help=text)
+        text = "the same, for a learner of your own; repeat it for several"
+        self.add_argument("--learner", action="append", default=[], help=text)
 
     def add_scene_options(self) -> None:
         self.add_argument("--task", help="play another task; gym:module:ID must be typed here")
@@ -105,4 +107,7 @@ class Parser(argparse.ArgumentParser):
             "--clips", metavar="A-B", help="the range of videos to play, such as 31-49"
         )
         self.add_argument("--rendering", choices=["exact", "fast"], default="exact", help="[exact]")
+        self.add_argument(
+            "--adapt", action=argparse.BooleanOptionalAction, help="for pad [as it was trained]"
+        )
         self.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")

@@ -1,14 +1,13 @@
 import typing
 from pathlib import Path
 
-from seqa import algorithms
 from seqa.cli.parsing import Parser
-from seqa.config import Rule, Settings, without_none
+from seqa.config import Rule, without_none
 from seqa.errors import SeqaError, unknown
 from seqa.experiments.studies import STUDIES
-from seqa.resolve import read_config
+from seqa.resolve import assemble, combinations, read_config
 
-AXES = {"algo": "algos", "task": "tasks", "seed": "seeds"}
+AXES = ("algo", "learner", "encoder", "task", "seed")
 
 
 def config_grid(path: Path, typed: dict[str, list[str]]) -> dict[str, list[typing.Any]]:
@@ -19,26 +18,25 @@ def config_grid(path: Path, typed: dict[str, list[str]]) -> dict[str, list[typin
 
 def main(arguments: list[str]) -> int:
     first = Parser("sweep", add_help=False)
-    first.add_argument("--algos", "--algo", nargs="+")
+    for name in ("algo", "learner", "encoder", "preset", "task"):
+        first.add_argument(f"--{name}s", f"--{name}", dest=name, nargs="+")
     first.add_argument("--study")
     first.add_argument("--config")
-    first.add_argument("--preset", nargs="+")
-    first.add_argument("--tasks", "--task", nargs="+")
     early = first.parse_known_args(arguments)[0]
+    typed = {name: values for name, values in vars(early).items() if isinstance(values, list)}
     if early.study and early.study not in STUDIES:
         raise unknown("study", early.study, STUDIES)
     study = STUDIES.get(early.study, {})
     if early.config:
-        typed = {"algo": early.algos, "preset": early.preset, "task": early.tasks}
-        study = config_grid(Path(early.config), {k: v for k, v in typed.items() if v}) | study
+        study = config_grid(Path(early.config), typed) | study
     schema: dict[str, tuple[typing.Any, Rule]] = {}
-    for algo in early.algos or study.get("algo", [Settings.algo]):
-        schema |= algorithms.find(algo)[1].Settings.schema()
+    for parts in combinations(study | typed):
+        schema |= assemble(parts)[1].schema()
 
     parser = Parser("sweep")
     parser.epilog = "Give a setting several values to sweep it, as in --batch-size 64 128."
-    for name, plural in AXES.items():
-        parser.add_argument(f"--{plural}", f"--{name}", dest=name, nargs="+", metavar=name.upper())
+    for name in AXES:
+        parser.add_argument(f"--{name}s", f"--{name}", dest=name, nargs="+", metavar=name.upper())
     parser.add_argument("--study", help=f"one of the paper's experiments: {', '.join(STUDIES)}")
     parser.add_argument(
         "--config", metavar="FILE", help="a config.json or TOML file; flags override it"

@@ -1,33 +1,37 @@
 from pathlib import Path
 
-from seqa import algorithms
 from seqa.cli.parsing import Parser
-from seqa.config import Settings
 from seqa.errors import figure
-from seqa.resolve import read_config, resolve
+from seqa.resolve import assemble, read_config, resolve
 from seqa.training.run import RunFolder, default_folder
 
 
 def main(arguments: list[str]) -> None:
-    # The method decides which flags exist, so it is read first.
+    # The method, learner and encoder decide which flags exist, so they are read first.
     first = Parser("train", add_help=False)
-    for option in ("--algo", "--task", "--preset", "--config"):
+    for option in (
+        "--algo",
+        "--learner",
+        "--encoder",
+        "--task",
+        "--preset",
+        "--device",
+        "--config",
+    ):
         first.add_argument(option)
     early = vars(first.parse_known_args(arguments)[0])
     config = early.pop("config")
     known = {name: value for name, value in early.items() if value is not None}
     known = read_config(Path(config), known)[0] if config else known
-    _, method = algorithms.find(str(known.get("algo", Settings.algo)))
+    _, kind, sized = assemble(known)
 
     parser = Parser("train")
     parser.add_argument("--out", metavar="DIR", help="the run's folder [runs/TASK/ALGO/SEED]")
     parser.add_argument(
         "--config", metavar="FILE", help="a config.json or TOML file; flags override it"
     )
-    defaults = {name: getattr(method.Settings, name, None) for name in method.Settings.schema()}
-    parser.add_settings(
-        method.Settings.schema(), defaults | method.presets.get(known.get("preset", ""), {})
-    )
+    defaults = {name: getattr(kind, name, None) for name in kind.schema()}
+    parser.add_settings(kind.schema(), defaults | sized)
     typed = vars(parser.read(arguments))
     out, _ = typed.pop("out"), typed.pop("config")
     given = read_config(Path(config), typed) if config else (typed, {})

@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 
 from seqa.config import Rendering, Settings
 from seqa.envs import gl
@@ -16,11 +19,17 @@ from seqa.envs.contexts import OwnContext
 from seqa.envs.control import ControlEnv
 from seqa.envs.images import has_image
 from seqa.envs.modes import Mode
+from seqa.envs.scene import set_quality
 from seqa.envs.tasks import OWN_ENV_PREFIX, is_suite_task
 from seqa.errors import SeqaError, describe
 from seqa.plugins import import_user_module
 
 Env = gymnasium.Env[Any, Any]
+AnyEnv = Env | VectorEnv[Any, Any, Any]
+NO_IMAGE = (
+    "This environment observes no image. Make it with render_mode='rgb_array', and seqa learns "
+    "from what it renders."
+)
 
 
 class RenderedPixels(gymnasium.ObservationWrapper[Any, Any, Any]):
@@ -29,10 +38,7 @@ class RenderedPixels(gymnasium.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         if env.render_mode != "rgb_array":
-            raise SeqaError(
-                "This environment observes no image. Make it with render_mode='rgb_array', "
-                "and seqa learns from what it renders."
-            )
+            raise SeqaError(NO_IMAGE)
         env.reset(seed=0)
         self.observation_space = spaces.Box(0, 255, self.observation(None).shape, np.uint8)
 
@@ -68,8 +74,8 @@ class RepeatedAction(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def require_env(env: object) -> None:
-    if not isinstance(env, gymnasium.Env):
-        raise SeqaError(f"Expected one Gymnasium environment, not a {type(env).__name__}.")
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise SeqaError(f"Expected a Gymnasium environment, not a {type(env).__name__}.")
 
 
 def adapt(env: Env, action_repeat: int | None) -> Env:
@@ -93,7 +99,25 @@ def borrowed(env: Env, action_repeat: int | None) -> Iterator[Env]:
         yield adapted
 
 
-def describe_env(env: Env) -> dict[str, Any]:
+def suite_repeat(vector: Any) -> int | None:
+    """The action repeat of a vector of our own dm_control environments."""
+    is_ours = vector.metadata.get("suite") == ControlEnv.metadata["suite"]
+    return int(vector.unwrapped.get_attr("action_repeat")[0]) if is_ours else None
+
+
+def is_discrete(env: AnyEnv) -> bool:
+    space = env.single_action_space if isinstance(env, VectorEnv) else env.action_space
+    return isinstance(space, spaces.Discrete)
+
+
+@functools.cache
+def is_discrete_task(task: str, cuda_index: int) -> bool:
+    gl.choose(cuda_index)  # before the environment can import MuJoCo
+    with contextlib.closing(make_registered(task)) as env:
+        return is_discrete(env)
+
+
+def describe_env(env: AnyEnv) -> dict[str, Any]:
     """The settings that an environment handed over in Python fixes.
 
     It gets a task's name only if that name makes the same environment again.
@@ -102,6 +126,9 @@ def describe_env(env: Env) -> dict[str, Any]:
     core = env.unwrapped
     name = env.spec.id if env.spec else type(core).__name__
     facts: dict[str, Any] = {"task": OWN_ENV_PREFIX + name}
+    if isinstance(env, VectorEnv):
+        repeat = suite_repeat(env)
+        return facts | {"envs": env.num_envs} | ({"action_repeat": repeat} if repeat else {})
     plain = env is core or bool(env.spec and not env.spec.additional_wrappers)
     if isinstance(core, ControlEnv):
         stock = (
@@ -131,13 +158,25 @@ def make_registered(task: str) -> Env:
     return env
 
 
+def shrink_renders(env: Env, size: int, rendering: Rendering) -> None:
+    """Have a MuJoCo task that is observed through `render` draw its shorter side at this size."""
+    module, core = sys.modules.get("gymnasium.envs.mujoco.mujoco_env"), env.unwrapped
+    if not (module and isinstance(core, module.MujocoEnv)) or has_image(env.observation_space):
+        return
+    renderer, visual = core.mujoco_renderer, core.model.vis
+    if renderer.viewer is None and (scale := size / min(renderer.width, renderer.height)) < 1:
+        renderer.width = visual.global_.offwidth = round(scale * renderer.width)
+        renderer.height = visual.global_.offheight = round(scale * renderer.height)
+        set_quality(visual, rendering)
+
+
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """All that another process needs to make the same environment."""
 
     task: str
     mode: Mode
-    size: int
+    size: int  # with 0, a Gymnasium task keeps its own
     frame_stack: int
     action_repeat: int | None
     rendering: Rendering
@@ -145,14 +184,10 @@ class Recipe:
     @classmethod
     def of(cls, settings: Settings, mode: Mode, rendering: Rendering | None = None) -> "Recipe":
         s = settings
-        return cls(
-            s.task,
-            mode,
-            s.camera_size or 84,
-            s.frame_stack,
-            s.action_repeat,
-            rendering or s.rendering,
-        )
+        size = s.camera_size or max(84, s.frame_size)
+        if not is_suite_task(s.task):  # it has no exact rendering that others would cite
+            rendering, size = None, size * s.small_renders
+        return cls(s.task, mode, size, s.frame_stack, s.action_repeat, rendering or s.rendering)
 
     def make(self) -> Env:
         if self.task.startswith(OWN_ENV_PREFIX):
@@ -162,11 +197,18 @@ class Recipe:
             )
         if is_suite_task(self.task):
             return ControlEnv(**vars(self))
-        return adapt(make_registered(self.task), self.action_repeat)
+        env = make_registered(self.task)
+        if self.size:
+            shrink_renders(env, self.size, self.rendering)
+        return adapt(env, self.action_repeat)
+
+
+def episode_seed(seed: int, episode: int) -> int:
+    return int(np.random.default_rng([seed, episode]).integers(2**31))
 
 
 def start_episode(env: Env, seed: int, episode: int) -> Any:
     """Begin the n-th episode of a seed, whatever was played before."""
     if env.metadata.get("numbered_episodes"):
         return env.reset(seed=seed, options={"episode": episode})[0]
-    return env.reset(seed=int(np.random.default_rng([seed, episode]).integers(2**31)))[0]
+    return env.reset(seed=episode_seed(seed, episode))[0]

@@ -32,7 +32,10 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
     `reset()` takes the next, and `reset(options={"episode": n})` takes the n-th.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 25, "numbered_episodes": True}  # noqa: RUF012
+    metadata = {  # noqa: RUF012
+        "render_modes": ["rgb_array"], "render_fps": 25, "numbered_episodes": True,
+        "suite": "seqa/dm_control",
+    }  # fmt: skip
 
     def __init__(
         self,

@@ -9,13 +9,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+WRAPPERS = (gymnasium.Wrapper, gymnasium.vector.VectorWrapper)
 DEPTH = 3
 MOST_ITEMS = 100
 
 
-def fingerprint(env: gymnasium.Env[Any, Any]) -> list[Any]:
+def fingerprint(env: object) -> list[Any]:
     """The counters, arrays and generators that its layers hold. Stepping changes some of them."""
-    inner = fingerprint(env.env) if isinstance(env, gymnasium.Wrapper) else []
+    inner = fingerprint(env.env) if isinstance(env, WRAPPERS) else []
     return [summary({k: v for k, v in vars(env).items() if k != "env"}, DEPTH), *inner]
 
 

@@ -17,6 +17,11 @@ Colour = Sequence[float]
 FAST_QUALITY = {"shadowsize": 256, "numslices": 10, "numstacks": 4, "numquads": 1}
 
 
+def set_quality(visual: Any, rendering: Rendering) -> None:
+    for name, value in FAST_QUALITY.items() if rendering == "fast" else ():
+        setattr(visual.quality, name, value)
+
+
 class Scene:
     def __init__(self, task: str, size: int, rendering: Rendering) -> None:
         gl.require()
@@ -31,9 +36,7 @@ class Scene:
             visual = self.physics.model.vis
             # A buffer of the frame's own size spares clearing and resolving 640x480 pixels.
             visual.global_.offwidth = visual.global_.offheight = size
-            if rendering == "fast":
-                for name, value in FAST_QUALITY.items():
-                    setattr(visual.quality, name, value)
+            set_quality(visual, rendering)
             self.camera_id = 2 if self.domain == "quadruped" else 0
             self.camera = mujoco.Camera(self.physics, size, size, self.camera_id)
         except (ImportError, RuntimeError, AttributeError) as error:

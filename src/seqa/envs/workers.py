@@ -10,8 +10,12 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import weakref
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from seqa.envs.adapter import Env, Recipe, read_reward, start_episode
 from seqa.errors import SeqaError, describe
@@ -20,31 +24,35 @@ from seqa.errors import SeqaError, describe
 class Outcome(NamedTuple):
     observation: Any
     reward: float = 0.0
-    ended: bool = False
+    terminated: bool = False
+    ended: bool = False  # by a termination or a time limit
+    info: Mapping[str, Any] = {}
 
 
 class LocalWorker:
-    """Obeys `send` in this process. It closes only environments that it made."""
+    """Obeys `send` in this process, once `receive` asks. It closes only what it made."""
 
     def __init__(self) -> None:
         self.env: Env
         self.owned = False
-        self.outcome = Outcome(None)
+        self.request: tuple[Any, ...] = ()
 
-    def send(self, command: str, *args: Any) -> None:
+    def send(self, *request: Any) -> None:
+        self.request = request
+
+    def receive(self) -> Outcome:
+        command, *args = self.request
         if command == "use":
             self.close()
             source = args[0]
             self.env = source.make() if isinstance(source, Recipe) else source
             self.owned = isinstance(source, Recipe)
-        elif command == "start":
-            self.outcome = Outcome(start_episode(self.env, *args))
-        else:
-            observation, reward, terminated, truncated, _ = self.env.step(*args)
-            self.outcome = Outcome(observation, read_reward(reward), bool(terminated or truncated))
-
-    def receive(self) -> Outcome:
-        return self.outcome
+            return Outcome(None)
+        if command == "start":
+            return Outcome(start_episode(self.env, *args))
+        observation, reward, terminated, truncated, info = self.env.step(*args)
+        ended = bool(terminated or truncated)
+        return Outcome(observation, read_reward(reward), bool(terminated), ended, info)
 
     def close(self) -> None:
         if self.owned:
@@ -68,6 +76,7 @@ class ProcessWorker:
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
+        self.close = weakref.finalize(self, stop, self.connection, self.process)
 
     def send(self, command: str, *args: Any) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports a dead worker
@@ -78,16 +87,63 @@ class ProcessWorker:
             reply = self.connection.recv()
         except (EOFError, ConnectionError) as error:
             raise SeqaError(
-                "An evaluation worker died. Try --eval-workers 1 to see why."
+                "An environment's process died. Try --envs 1 and --eval-workers 1 to see why."
             ) from error
         if isinstance(reply, str):
             raise SeqaError(reply)
         return Outcome(*reply)
 
+
+def stop(connection: Connection, process: "subprocess.Popen[bytes]") -> None:
+    connection.close()
+    process.kill()
+    process.wait()
+
+
+class WorkerPool:
+    """Each row is an environment here, or a recipe; if there are several rows, in a process."""
+
+    def __init__(self, sources: Sequence[Recipe | Env] = ()) -> None:
+        self.sources = sources
+        self.workers: list[LocalWorker | ProcessWorker] = []
+        self.asked: list[int] = []
+
+    @property
+    def size(self) -> int:
+        return len(self.sources)
+
+    def open(self, _seed: int) -> None:
+        apart = [self.size > 1 and isinstance(source, Recipe) for source in self.sources]
+        kinds = [ProcessWorker if own else LocalWorker for own in apart]
+        if self.asked or kinds != list(map(type, self.workers)):  # a failure left replies unread
+            self.close()
+            self.workers.extend(kind() for kind in kinds)
+        self.ask({row: ("use", source) for row, source in enumerate(self.sources)})
+        self.receive()
+
+    def ask(self, requests: dict[int, tuple[Any, ...]]) -> None:
+        self.asked = sorted(requests)
+        for row, request in requests.items():
+            self.workers[row].send(*request)
+
+    def can_start(self, _row: int) -> bool:
+        return True
+
+    def start(self, seed: int, episodes: dict[int, int]) -> dict[int, Any]:
+        self.ask({row: ("start", seed, number) for row, number in episodes.items()})
+        return {row: outcome.observation for row, outcome in self.receive().items()}
+
+    def send(self, actions: dict[int, Any]) -> None:
+        self.ask({row: ("step", action) for row, action in actions.items()})
+
+    def receive(self) -> dict[int, Outcome]:
+        outcomes = {row: self.workers[row].receive() for row in self.asked}
+        self.asked = []
+        return outcomes
+
     def close(self) -> None:
-        self.connection.close()
-        self.process.kill()
-        self.process.wait()
+        while self.workers:
+            self.workers.pop().close()
 
 
 def usable_cores() -> int:
@@ -104,7 +160,10 @@ def serve(connection: Connection) -> None:
             reply: tuple[Any, ...] | str
             try:
                 worker.send(*request)
-                reply = tuple(worker.receive())
+                outcome = worker.receive()
+                # Anything more may not survive the journey.
+                info = {name: value for name, value in outcome.info.items() if np.isscalar(value)}
+                reply = tuple(outcome._replace(info=info))
             except SeqaError as error:
                 reply = describe(error)
             connection.send(reply)

@@ -15,6 +15,7 @@ from seqa.config import Settings
 from seqa.envs.tasks import MODES, PAPER_TASKS, default_action_repeat
 from seqa.errors import SeqaError
 from seqa.files import read_json
+from seqa.resolve import PARTS
 from seqa.training.run import PLAN_FILE, STILL_FILE, RunFolder, find_runs
 
 EPISODES_CURVE = "training episodes"
@@ -131,16 +132,22 @@ def label_methods(runs: list[Run]) -> None:
     """A method's name, with each setting that tells it from another run of that algorithm."""
     mixed_sources = len({run.settings.get("overlays") for run in runs}) > 1
     for group in grouped(runs, lambda run: run.settings["algo"]):
-        tasks = grouped(group, lambda run: run.task)
-        within_a_task = {name for task in tasks for name in differing(r.settings for r in task)}
-        if len({run.settings["action_repeat"] for run in group}) > 1:
-            for run in group:
-                if run.settings["action_repeat"] == default_action_repeat(run.task):
-                    run.settings["action_repeat"] = None
-        names = set(differing(run.settings for run in group)) - (BY_TASK - within_a_task)
-        names |= {"overlays"} if mixed_sources else set()
+        # Another learner or encoder brings other settings, which its name stands for.
+        parts = [name for name in PARTS if name in differing(run.settings for run in group)]
+        for alike in grouped(group, lambda run: str([run.settings.get(name) for name in PARTS])):
+            label_alike(alike, {*parts, *["overlays"] * mixed_sources})
+
+
+def label_alike(group: list[Run], named: set[str]) -> None:
+    tasks = grouped(group, lambda run: run.task)
+    within_a_task = {name for task in tasks for name in differing(r.settings for r in task)}
+    if len({run.settings["action_repeat"] for run in group}) > 1:
         for run in group:
-            run.method = labelled(run.settings["algo"], run.settings, sorted(names))
+            if run.settings["action_repeat"] == default_action_repeat(run.task):
+                run.settings["action_repeat"] = None
+    names = set(differing(run.settings for run in group)) - (BY_TASK - within_a_task)
+    for run in group:
+        run.method = labelled(run.settings["algo"], run.settings, sorted(names | named))
 
 
 def read_curves(folder: RunFolder, steps: int) -> dict[str, dict[int, float]]:

@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from seqa import algorithms
 from seqa.accelerate import choose_precision
-from seqa.config import Settings, flag
+from seqa.config import flag
 from seqa.envs import gl
 from seqa.envs.adapter import make_registered
 from seqa.envs.modes import Mode
@@ -20,23 +19,23 @@ from seqa.experiments import backends
 from seqa.experiments.jobs import Job
 from seqa.files import read_json, write_json
 from seqa.overlays import PhotoFolder
-from seqa.resolve import resolve
+from seqa.resolve import assemble, combinations, resolve
 from seqa.training import provenance, resources, trackers
 from seqa.training.run import PLAN_FILE, RunFolder, default_folder
 
 log = logging.getLogger("seqa")
 MOST_RUNS = 20_000
+IN_THE_PATH = {"task", "algo", "seed"}
 
 
 def plan(grid: Mapping[str, Sequence[Any]], out: Path) -> list[Job]:
     """Every combination of the settings that each method has, in DIR/TASK/ALGO[,k=v]/SEED."""
     jobs: dict[Path, Job] = {}
-    for algo in grid.get("algo", [Settings.algo]):
-        schema = algorithms.find(algo)[1].Settings.schema()
-        axes = {name: values for name, values in grid.items() if name in schema} | {"algo": [algo]}
-        swept = sorted(
-            n for n, values in axes.items() if len(values) > 1 and n not in ("task", "seed")
-        )
+    for parts in combinations(grid):
+        schema = assemble(parts)[1].schema()
+        axes = {name: values for name, values in grid.items() if name in schema}
+        swept = sorted({n for n, values in axes.items() if len(values) > 1} - IN_THE_PATH)
+        axes |= {name: [value] for name, value in parts.items()}
         for values in itertools.product(*axes.values()):
             _, s = resolve(dict(zip(axes, values, strict=True)))
             label = ",".join([s.algo, *(f"{name}={getattr(s, name)}" for name in swept)])
@@ -68,13 +67,14 @@ def check(jobs: list[Job]) -> None:
 def check_folders(jobs: list[Job], placement: backends.Placement) -> None:
     """No folder may hold another run, finished or not."""
     environments: dict[str, dict[str, Any]] = {}
-    source: Callable[[type], str | None] = functools.cache(provenance.method_source)
+    source: Callable[..., str | None] = functools.cache(provenance.source)
     for job in jobs:
         kind, s = resolve(job.settings)
         if s.task not in environments and not is_suite_task(s.task):
             with make_registered(s.task) as env:
                 environments[s.task] = provenance.environment(env, s.task)
-        identity = {"environment": environments.get(s.task, {}), "method_source": source(kind)}
+        identity: dict[str, Any] = {"environment": environments.get(s.task, {})}
+        identity["method_source"] = source(kind, s.learner_kind)
         # A cluster's nodes resolve `auto` themselves.
         if RunFolder(job.folder).exists() and (
             placement.backend == "local" or s.precision != "auto"

@@ -28,33 +28,39 @@ class Projection(nn.Module):
         return torch.cat([features, state.sign() * (1 + state.abs()).log()], 1)
 
 
-class SquashedGaussian(nn.Module):
-    """`forward` gives the mean and the log standard deviation, before squashing."""
-
-    def sample(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """A squashed action and its log-probability."""
-        mean, log_std = self(features)
-        noise = torch.randn(mean.shape, device=mean.device)
-        raw = mean + noise * log_std.exp()
-        gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
-        log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh^2), stably
-        return raw.tanh(), (gaussian - log_slope).sum(1)
+def squashed_sample(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
+    """An action from a Gaussian, through tanh, and its log-probability."""
+    noise = torch.randn(mean.shape, device=mean.device)
+    raw = mean + noise * log_std.exp()
+    gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
+    log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh^2), stably
+    return raw.tanh(), (gaussian - log_slope).sum(1)
 
 
-class Actor(SquashedGaussian):
-    def __init__(self, inputs: int, hidden: int, actions: int) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
+class MLP(nn.Sequential):
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__(
             linear(inputs, hidden),
             nn.ReLU(inplace=True),
             linear(hidden, hidden),
             nn.ReLU(inplace=True),
-            linear(hidden, 2 * actions),
+            linear(hidden, outputs),
         )
 
+    def forward(self, input: Tensor) -> Tensor:
+        with full_precision(input):
+            return super().forward(input)
+
+
+class Actor(nn.Module):
+    """Gives the mean and the log standard deviation, before squashing."""
+
+    def __init__(self, inputs: int, hidden: int, actions: int) -> None:
+        super().__init__()
+        self.layers = MLP(inputs, hidden, 2 * actions)
+
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        with full_precision(features):
-            mean, raw = self.layers(features).chunk(2, 1)
+        mean, raw = self.layers(features).chunk(2, 1)
         low, high = LOG_STD_RANGE
         return mean, low + (high - low) / 2 * (raw.tanh() + 1)
 
@@ -79,7 +85,7 @@ class NormedMLP(nn.Module):
             return self.out(hidden.to(self.out.weight.dtype))
 
 
-class NormedActor(SquashedGaussian):
+class NormedActor(nn.Module):
     """Its first actions spread over their whole range."""
 
     def __init__(self, inputs: int, hidden: int, actions: int) -> None:
@@ -119,6 +125,22 @@ class SingleQ(nn.Module):
         """The value, as (1, batch)."""
         with full_precision(features):
             return self.SCALE * self.layers(torch.cat([features, action], 1)).T
+
+
+class DuellingQ(nn.Module):
+    """The state's value, plus each action's advantage over their mean."""
+
+    def __init__(self, inputs: int, hidden: int, actions: int) -> None:
+        super().__init__()
+        self.layers = NormedMLP(inputs, hidden, 1 + actions)
+
+    def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
+        """A one-hot action's value, as (1, batch); or, without one, all as (batch, actions)."""
+        with full_precision(features):
+            outputs = self.layers(features)
+        state, advantages = SingleQ.SCALE * outputs[:, :1], outputs[:, 1:]
+        values = state + advantages - advantages.mean(1, keepdim=True)
+        return values if action is None else (values * action).sum(1)[None]
 
 
 class TwinLinear(nn.Module):

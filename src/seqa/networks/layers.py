@@ -81,4 +81,4 @@ class UpsampledConv(nn.Conv2d):
 
 def flatten_maps(maps: Tensor) -> Tensor:
     """In channels-last order, which costs no copy."""
-    return maps.permute(0, 2, 3, 1).flatten(1)
+    return maps.movedim(1, -1).flatten(1)

@@ -11,7 +11,10 @@ def first_layers(channels: list[int], s: Settings) -> ConvStack:
 
 
 def plain_trunk(s: Settings) -> ConvStack:
-    return first_layers([3 * s.frame_stack] + [s.conv_channels] * s.conv_layers, s)
+    layers = first_layers([3 * s.frame_stack] + [s.conv_channels] * s.conv_layers, s)
+    if s.last_relu:
+        layers.append(nn.ReLU(inplace=True))
+    return layers
 
 
 class PerFrameTrunk(nn.Module):
@@ -25,6 +28,8 @@ class PerFrameTrunk(nn.Module):
         self.relu = nn.ReLU(inplace=True)
         channels = [self.frames * (width // 2)] + [width] * (settings.conv_layers - layers)
         self.joint = ConvStack(channels, strides[layers:], init)
+        if settings.last_relu:
+            self.joint.append(nn.ReLU(inplace=True))
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.relu(self.single(images.reshape(-1, 3, *images.shape[2:])))

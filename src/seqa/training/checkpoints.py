@@ -17,6 +17,7 @@ from torch import Tensor
 
 from seqa.errors import SeqaError
 from seqa.files import write_atomically
+from seqa.migration import upgrade_checkpoint
 from seqa.policy import pack, unpack
 from seqa.replay import Replay
 
@@ -82,6 +83,7 @@ class Checkpoints:
 
     def load_state(self, state: str, replay: Replay, salvage: bool) -> Loaded:
         tensors, header = self.read(state)
+        header = upgrade_checkpoint(header)
         pieces, lost = [Piece(*piece) for piece in header["pieces"]], []
         for piece in pieces:
             ring = replay.rings()[piece.ring][0]

@@ -1,24 +1,27 @@
 """Scoring a policy: its mean action, on episodes 1 to N of the run's seed + 42."""
 
 import contextlib
-import dataclasses
 import random
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 
 from seqa.accelerate import isolated_randomness
+from seqa.adaptation import Adaptation
 from seqa.config import Rendering
-from seqa.envs.adapter import Env, Recipe
+from seqa.envs.adapter import AnyEnv, Recipe
 from seqa.envs.modes import Mode
 from seqa.envs.tasks import is_suite_task
-from seqa.envs.workers import LocalWorker, ProcessWorker, usable_cores
+from seqa.envs.vector import VectorPool
+from seqa.envs.workers import WorkerPool, usable_cores
+from seqa.episodes import Episode, Episodes, Pool
 from seqa.errors import SeqaError
-from seqa.interface import BlankWatch, EpisodeView
 from seqa.policy import Policy
 from seqa.replay import Observation
 
@@ -43,11 +46,34 @@ def undisturbed(policy: Policy) -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-@dataclasses.dataclass
-class Playing:
-    episode: int
-    view: EpisodeView
-    steps: int = 0
+def play(policy: Policy, pool: Pool, numbers: Iterable[int], seed: int) -> Iterator[Episode]:
+    """Plays these episodes. Gives each before every action, and once more when it has ended."""
+    waiting, episodes = deque(numbers), Episodes(pool, policy.interface, seed)
+    adaptations: dict[int, Adaptation] = {}
+    episodes.open()
+    while waiting or episodes.playing:
+        starting = {row: waiting.popleft() for row in episodes.free_rows()[: len(waiting)]}
+        episodes.start(starting)
+        yield from episodes.playing.values()
+        if policy.adapt:
+            adaptations |= {row: Adaptation(policy.method) for row in starting}
+            actions = {
+                row: policy.act(Observation(*(x[None] for x in it.observation)), adaptations[row])[
+                    0
+                ]
+                for row, it in episodes.playing.items()
+            }
+        else:
+            actions = act(policy, episodes.playing)
+        episodes.send(actions)
+        for episode in episodes.receive().values():
+            if episode.outcome.ended:
+                yield episode
+            elif episode.steps >= LONGEST_EPISODE:
+                raise SeqaError(
+                    f"An episode passed {LONGEST_EPISODE:,} steps. Give the environment a "
+                    "gymnasium.wrappers.TimeLimit, or set --eval-episodes 0."
+                )
 
 
 class Evaluator:
@@ -58,14 +84,13 @@ class Evaluator:
             1 if sys.platform == "win32" else min(workers or usable_cores(), 4 * usable_cores())
         )
         self.poll = poll
-        self.workers: list[LocalWorker | ProcessWorker] = []
+        self.workers = WorkerPool()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self.workers:
-            self.workers.pop().close()
+        self.workers.close()
 
     def score(
         self, policy: Policy, mode: Mode, episodes: int, rendering: Rendering
@@ -73,81 +98,53 @@ class Evaluator:
         """The returns in one mode, with all that makes them comparable to others."""
         mode.verify(episodes)
         recipe = Recipe.of(policy.settings, mode, rendering)
+        frozen = ["not adapting"] * (policy.can_adapt and not policy.adapt)
         return {
             **summarise(self.play(policy, recipe, episodes)),
             "mode": mode.name,
             "step": policy.step,
             "frames": policy.step * (recipe.action_repeat or 1),
-            "test_data": mode.test_data(episodes),
+            "test_data": ", ".join(filter(None, [mode.test_data(episodes), *frozen])),
             "rendering": rendering if is_suite_task(recipe.task) else "exact",
         }
 
     def play(
-        self, policy: Policy, source: Recipe | Env, episodes: int, seed: int | None = None
+        self, policy: Policy, source: Recipe | AnyEnv, episodes: int, seed: int | None = None
     ) -> list[float]:
         seed = policy.settings.seed + SEED_OFFSET if seed is None else seed
+        returns = [0.0] * episodes
         with undisturbed(policy):
-            workers = self.hire(source, episodes)
-            returns = [0.0] * episodes
-            waiting = list(range(episodes, 0, -1))
-            playing: dict[int, Playing] = {}
-            watches = [BlankWatch() for _ in workers]
-            while waiting or playing:
+            pool = self.hire(policy, source, episodes)
+            for episode in play(policy, pool, range(1, episodes + 1), seed):
                 self.poll()
-                for index, worker in enumerate(workers):
-                    if index not in playing and waiting:
-                        playing[index] = Playing(waiting.pop(), EpisodeView(policy.interface))
-                        worker.send("start", seed, playing[index].episode)
-                seen = {}
-                for index, game in list(playing.items()):
-                    outcome = workers[index].receive()
-                    returns[game.episode - 1] += outcome.reward
-                    game.steps += 1
-                    if outcome.ended:
-                        watches[index].see(game.view(outcome.observation).pixels, last=True)
-                        del playing[index]
-                    elif game.steps > LONGEST_EPISODE:
-                        raise SeqaError(
-                            f"An episode passed {LONGEST_EPISODE:,} steps. Give the environment a "
-                            "gymnasium.wrappers.TimeLimit, or set --eval-episodes 0."
-                        )
-                    else:
-                        seen[game.episode] = game.view(outcome.observation)
-                        watches[index].see(seen[game.episode].pixels, first=game.steps == 1)
-                actions = act(policy, seen)
-                for index, game in playing.items():
-                    workers[index].send("step", actions[game.episode])
+                returns[episode.number - 1] = episode.total
         return returns
 
-    def hire(self, source: Recipe | Env, episodes: int) -> list[LocalWorker | ProcessWorker]:
+    def hire(self, policy: Policy, source: Recipe | AnyEnv, episodes: int) -> Pool:
         """Only dm_control runs in other processes: a user's environment may not survive copying."""
+        if isinstance(source, VectorEnv):
+            pool = VectorPool(source, policy.settings.action_repeat)
+            policy.interface.require_same_actions(pool.single)
+            return pool
         parallel = isinstance(source, Recipe) and is_suite_task(source.task)
-        count = min(self.most, episodes) if parallel else 1
-        kind = ProcessWorker if count > 1 else LocalWorker
-        if len(self.workers) != count:
-            self.__exit__()
-            self.workers.extend(kind() for _ in range(count))
-        for worker in self.workers:
-            worker.send("use", source)
-        for worker in self.workers:
-            worker.receive()
+        self.workers.sources = [source] * (min(self.most, episodes) if parallel else 1)
         return self.workers
 
 
-def act(policy: Policy, observations: dict[int, Observation]) -> dict[int, Any]:
-    """Actions by episode number.
+def act(policy: Policy, playing: dict[int, Episode]) -> dict[int, Any]:
+    """Actions by the pool's row.
 
-    Kernels round differently by shape and by row, so an episode always takes the same row of a
+    Kernels round differently by shape and by row, so an episode always takes the same seat in a
     batch of the same width, whichever others are being played.
     """
     width = 32 if policy.device.type == "cuda" else 2
-    waiting, actions = dict(observations), {}
+    waiting, actions = dict(playing), {}
     while waiting:
-        seated = {episode % width: episode for episode in waiting}
+        seated = {episode.number % width: row for row, episode in waiting.items()}
         padding = next(iter(waiting))
-        rows = [waiting[seated.get(row, padding)] for row in range(width)]
-        batch = policy.act(Observation(*map(torch.stack, zip(*rows, strict=True))))
-        for row, episode in seated.items():
-            actions[episode] = batch[row]
-            del waiting[episode]
+        seen = [waiting[seated.get(seat, padding)].observation for seat in range(width)]
+        batch = policy.act(Observation(*map(torch.stack, zip(*seen, strict=True))))
+        for seat, row in seated.items():
+            actions[row] = batch[seat]
+            del waiting[row]
     return actions

@@ -13,11 +13,10 @@ from seqa import media
 from seqa.config import Rendering
 from seqa.envs.adapter import Recipe
 from seqa.envs.modes import Mode
-from seqa.envs.workers import LocalWorker
-from seqa.interface import EpisodeView
+from seqa.envs.workers import WorkerPool
 from seqa.policy import Policy
 from seqa.replay import Observation
-from seqa.training.evaluation import SEED_OFFSET, undisturbed
+from seqa.training.evaluation import SEED_OFFSET, play, undisturbed
 
 PANEL_PIXELS = 240
 
@@ -35,23 +34,20 @@ def panels(policy: Policy, observation: Observation, side: int) -> media.Pixels:
     return (255 * strip).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
 
 
-def play(
+def watch(
     policy: Policy, mode: Mode, rendering: Rendering, episode: int
 ) -> Generator[Observation, None, None]:
-    with undisturbed(policy), contextlib.closing(LocalWorker()) as worker:
-        worker.send("use", Recipe.of(policy.settings, mode, rendering))
-        view = EpisodeView(policy.interface)
-        worker.send("start", policy.settings.seed + SEED_OFFSET, episode)
-        while not (outcome := worker.receive()).ended:
-            batch = Observation(*(tensor[None] for tensor in view(outcome.observation)))
-            yield batch
-            worker.send("step", policy.act(batch)[0])
+    pool = WorkerPool([Recipe.of(policy.settings, mode, rendering)])
+    with undisturbed(policy), contextlib.closing(pool):
+        for moment in play(policy, pool, [episode], policy.settings.seed + SEED_OFFSET):
+            if not moment.outcome.ended:
+                yield Observation(*(tensor[None] for tensor in moment.observation))
 
 
 def film(
     policy: Policy, mode: Mode, rendering: Rendering, out: Path, episode: int, steps: int
 ) -> None:
-    with contextlib.closing(play(policy, mode, rendering, episode)) as observations:
+    with contextlib.closing(watch(policy, mode, rendering, episode)) as observations:
         frames = (
             panels(policy, seen, PANEL_PIXELS) for seen in itertools.islice(observations, steps)
         )
@@ -60,7 +56,7 @@ def film(
 
 def still(policy: Policy, mode: Mode) -> bytes:
     """A PNG of an early moment of the first episode, for the report."""
-    with contextlib.closing(play(policy, mode, policy.settings.rendering, 1)) as observations:
+    with contextlib.closing(watch(policy, mode, policy.settings.rendering, 1)) as observations:
         *_, last = itertools.islice(observations, 30)
     content = io.BytesIO()
     Image.fromarray(panels(policy, last, 1)).save(content, "PNG")

@@ -44,7 +44,7 @@ class Keeper:
             return False
         if not in_memory:
             folder.check_steps(settings.steps)
-        two_saves = 2 * sum(tensor.nbytes for tensor in state.learner.tensors().values())
+        two_saves = 2 * sum(tensor.nbytes for tensor in state.updater.tensors().values())
         need = resources.replay_need(settings) + two_saves - self.checkpoints.size()
         resources.check_disk(folder.path, need)
         if not in_memory:
@@ -72,7 +72,6 @@ class Keeper:
             return
         tensors, header = loaded
         state.adopt(tensors, header)
-        state.collector.running &= bool(state.replay.current_frames)  # unless they were lost
         self.saved_step = state.position.step
         if self.saved_step > state.settings.steps:
             raise SeqaError(f"{folder.path} is at step {self.saved_step:,}. Give more --steps.")

@@ -13,9 +13,10 @@ import torch
 
 from seqa.accelerate import isolated_randomness
 from seqa.algorithms.sac import SAC
-from seqa.envs.adapter import Env
+from seqa.envs.adapter import AnyEnv
 from seqa.envs.modes import Mode
 from seqa.envs.tasks import OWN_ENV_PREFIX
+from seqa.episodes import Episode
 from seqa.errors import BlankFrames, Interrupted, SeqaError, describe
 from seqa.files import write_atomically
 from seqa.training import films, resources, trackers
@@ -30,7 +31,7 @@ log = logging.getLogger("seqa")
 T = TypeVar("T")
 # An environment with long episodes still gets a row of losses this often.
 MOST_STEPS_A_ROW = 1000
-FORECAST_STEPS = 30_000  # fewer rarely take a day
+FORECAST_UPDATES = 30_000  # fewer rarely take a day
 
 
 class Trainer:
@@ -38,7 +39,7 @@ class Trainer:
         self,
         kind: type[SAC],
         settings: SAC.Settings,
-        env: Env | None = None,
+        env: AnyEnv | None = None,
         out: Path | None = None,
     ) -> None:
         """Without `env`, the settings name it. Without `out`, nothing is written."""
@@ -120,41 +121,45 @@ class Trainer:
     def forecast(self) -> None:
         """On a CPU, learn at once whether the run will take days. A GPU must compile first."""
         state = self.state
-        steps = self.settings.steps - state.position.step
-        if steps >= FORECAST_STEPS and not (state.accelerator.cuda or state.accelerator.compiling):
-            self.display.forecast(steps * state.learner.time_update(state.replay))
+        updates = state.updater.updates_owed(self.settings.steps)
+        if updates >= FORECAST_UPDATES and not (
+            state.accelerator.cuda or state.accelerator.compiling
+        ):
+            self.display.forecast(updates * state.updater.time_update(state.replay))
 
     def loop(self) -> None:
         settings, state = self.settings, self.state
-        learner, collector, position = state.learner, state.collector, state.position
+        updater, collector, position = state.updater, state.collector, state.position
+        every, a_round = settings.eval_every, math.ceil(settings.envs * settings.updates_per_step)
         while position.step < settings.steps:
             step = position.step
-            if (
-                settings.eval_every
-                and step % settings.eval_every == 0
-                and step > position.evaluated_step
-            ):
+            if every and step // every > position.evaluated_step // every:
                 self.evaluate(min(settings.curve_episodes, settings.eval_episodes))
             if state.bank:
                 state.bank.advance(step)
-            # Only a replay that lost all its files is empty by now.
+            updater.method.step.fill_(step)
+            # It is empty by now only if its files were lost, or many environments share few steps.
             learning = len(state.replay) > 0
-            while learning and learner.updates_owed(step) > 1:  # the burst after the random steps
-                learner.update(state.replay)
+            while learning and updater.updates_owed(step) > a_round:  # after the random steps
+                updater.update(state.replay)
                 self.pause()
-            action = learner.choose(self.in_environment(collector.observation), step)
-            self.require_finite(action.tolist())
-            if learning and learner.updates_owed(step):
-                learner.update(state.replay)  # on a GPU, this runs while the simulator steps
-            self.in_environment(collector.step, action)
-            position.step = state.policy.step = step + 1
-            if not collector.running or position.step - position.logged_step >= MOST_STEPS_A_ROW:
-                self.log_training()
+            actions = updater.choose(self.in_environment(collector.observations), step)
+            self.require_finite(actions.flatten().tolist())
+            collector.send(actions)
+            # Other processes' environments step during these; and a GPU works while ours does.
+            for _ in range(updater.updates_owed(step) if learning else 0):
+                updater.update(state.replay)
+            ended = self.in_environment(collector.receive)
+            position.step = state.policy.step = step + settings.envs
+            for episode in ended:
+                self.log_training(episode)
+            if position.step - position.logged_step >= MOST_STEPS_A_ROW:
+                self.log_training(None)
             self.pause()
 
     def finish(self) -> None:
         state, keeper = self.state, self.keeper
-        if not state.learner.updates:
+        if not state.updater.updates:
             log.warning(
                 "The policy is untrained: its first update follows %d random steps. "
                 "Train for more steps, or lower --random-steps.",
@@ -175,7 +180,8 @@ class Trainer:
 
     def pause(self) -> None:
         """A point at which the run can be saved, or stopped."""
-        self.display.tick(self.state.position.step, self.state.learner.updates)
+        step, updater = self.state.position.step, self.state.updater
+        self.display.tick(step, updater.updates, updater.updates_owed(self.settings.steps))
         self.honour_stop()
         if time.monotonic() - self.last_save >= self.settings.checkpoint_seconds:
             self.save("running")
@@ -192,7 +198,7 @@ class Trainer:
 
     def settle(self) -> None:
         """Only a finite state may replace the last good one."""
-        sums = [tensor.sum().float() for tensor in self.state.learner.tensors().values()]
+        sums = [tensor.sum().float() for tensor in self.state.updater.tensors().values()]
         self.require_finite(torch.stack(sums).tolist())
         self.state.settle()
 
@@ -213,13 +219,15 @@ class Trainer:
             self.log("eval", {"mode": score["mode"], "return": score["mean"], "episodes": episodes})
         return scores
 
-    def log_training(self) -> None:
-        collector, position = self.state.collector, self.state.position
-        losses = self.state.learner.read_metrics()
+    def log_training(self, ended: Episode | None) -> None:
+        state = self.state
+        losses = state.updater.read_metrics()
         self.require_finite(list(losses.values()))
-        ended = {} if collector.running else {"return": collector.episode_return}
-        position.logged_step = position.step
-        self.log("train", {"episode": collector.episode, **ended, **losses})
+        state.position.logged_step = state.position.step
+        number = ended.number if ended else state.collector.episode
+        self.log(
+            "train", {"episode": number, **({"return": ended.total} if ended else {}), **losses}
+        )
 
     def log(self, kind: str, values: dict[str, Any]) -> None:
         step, seconds = self.state.position.step, self.state.seconds()
@@ -238,5 +246,5 @@ def train(kind: type[SAC], settings: SAC.Settings, out: Path) -> bool:
     folder.check(settings, {})
     folder.check_steps(settings.steps)
     trainer = Trainer(kind, settings, out=out)
-    with contextlib.closing(trainer.state.env):
+    with contextlib.closing(trainer.state.env), contextlib.closing(trainer.state.pool):
         return trainer.train(settings.steps)

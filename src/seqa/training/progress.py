@@ -37,6 +37,7 @@ class Display:
         self.task = self.bar.add_task("starting", total=settings.steps)
         self.last_return: float | None = None
         self.last_tick = time.monotonic()
+        self.updates = 0
         self.last_line = -float("inf")
         self.ticks: deque[float] = deque(maxlen=200)
         self.timed = self.warned = False
@@ -70,12 +71,13 @@ class Display:
             cure = "Use a GPU" if quick else "--preset quick takes minutes on a laptop"
             log.warning("At this speed the run will take %s. %s.", duration(seconds), cure)
 
-    def tick(self, step: int, updates: int) -> None:
-        """Called after each update, and after each step that had none."""
+    def tick(self, step: int, updates: int, updates_left: int) -> None:
+        """Called after each step, and after each update of the first burst."""
         now, s = time.monotonic(), self.settings
-        if updates:
-            self.ticks.append(now - self.last_tick)
-        self.last_tick = now
+        if updates > self.updates:
+            self.ticks.append((now - self.last_tick) / (updates - self.updates))
+        if updates > self.updates or not updates:
+            self.last_tick, self.updates = now, updates
         pause = 0.5 if self.terminal else PLAIN_LINE_SECONDS
         forecasting = not self.timed and len(self.ticks) >= 8
         if not forecasting and now - self.last_line < pause and step < s.steps:
@@ -87,8 +89,8 @@ class Display:
         if len(self.ticks) >= 8:
             # Without the slowest, which hold a compilation, a save or an evaluation.
             pace = statistics.fmean(sorted(self.ticks)[:-3])
-            left = pace * (s.steps - updates)
-            parts += [f"{1 / pace:.1f} steps/s", f"{duration(left)} left"]
+            left = pace * updates_left
+            parts += [f"{1 / pace / s.updates_per_step:.1f} steps/s", f"{duration(left)} left"]
             if forecasting:
                 self.forecast(left)
             self.timed = True

@@ -16,9 +16,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 import seqa
-from seqa.envs.adapter import Env
+from seqa.envs.adapter import AnyEnv
 from seqa.envs.control import ControlEnv
 from seqa.envs.tasks import is_suite_task
 
@@ -66,7 +67,7 @@ def code_outline(code: types.CodeType) -> Iterator[str]:
         yield from code_outline(constant) if inspect.iscode(constant) else [outline(constant)]
 
 
-def arguments(layer: Env) -> dict[str, Any]:
+def arguments(layer: AnyEnv) -> dict[str, Any]:
     """Those that a wrapper recorded, else the attributes named as the constructor's parameters."""
     if (recorded := getattr(layer, "_saved_kwargs", None)) is not None:
         return dict(recorded)
@@ -74,10 +75,13 @@ def arguments(layer: Env) -> dict[str, Any]:
     return {name: held[name] for name in inspect.signature(type(layer)).parameters if name in held}
 
 
-def environment(env: Env, task: str) -> dict[str, Any]:
+def environment(env: AnyEnv, task: str) -> dict[str, Any]:
     """Numbers stand as they are. All else is a digest, since a text may be a password."""
     found: dict[str, Any] = {}
-    while isinstance(env, gymnasium.Wrapper):
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper | SyncVectorEnv):
+        if isinstance(env, SyncVectorEnv):
+            env = env.envs[0]
+            continue
         name = type(env).__name__
         if isinstance(env, gymnasium.wrappers.TimeLimit):
             found["max_episode_steps"] = env._max_episode_steps
@@ -153,9 +157,13 @@ def code_names(code: types.CodeType) -> Iterator[str]:
         yield from code_names(constant)
 
 
-def identity(kind: type, env: Env, task: str, precision: str) -> dict[str, Any]:
+def source(*kinds: type) -> str | None:
+    return "".join(method_source(kind) or "" for kind in kinds) or None
+
+
+def identity(kinds: tuple[type, ...], env: AnyEnv, task: str, precision: str) -> dict[str, Any]:
     return {
         "precision": precision,
         "environment": environment(env, task),
-        "method_source": method_source(kind),
+        "method_source": source(*kinds),
     }

@@ -67,6 +67,7 @@ def make_replay(
             discount=settings.discount,
             device=device if fits else torch.device("cpu"),
             code_size=code_size,
+            streams=settings.envs,
         )
     except (RuntimeError, MemoryError) as error:
         raise too_big(whole) from error

@@ -16,7 +16,7 @@ from seqa.config import Settings, flag
 from seqa.errors import SeqaError
 from seqa.files import PARTIAL_PATTERN, read_json, write_json
 from seqa.migration import FORMAT, upgrade
-from seqa.resolve import Resolved, resolve, split
+from seqa.resolve import PARTS, Resolved, resolve, split
 
 LOCK = ".lock"
 PLAN_FILE = "sweep.json"
@@ -123,10 +123,11 @@ class RunFolder:
         if inherited or not self.has_trained():
             return kind, settings
         config = self.config()
-        if any(config[name] != getattr(settings, name) for name in ("algo", "preset")):
+        if any(config[name] != getattr(settings, name) for name in (*PARTS, "preset")):
             return kind, settings
         machine = {name for name, (_, rule) in settings.schema().items() if rule.role == "machine"}
-        defaults = {k: v for k, v in split(config, kind)[1].items() if k not in machine}
+        _, defaults = split(config, kind, settings.learner_kind)
+        defaults = {name: value for name, value in defaults.items() if name not in machine}
         kind, kept = resolve(values, defaults)
         if changed := [flag(k) for k, v in kept.to_dict().items() if v != settings.to_dict()[k]]:
             log.warning(
@@ -140,7 +141,7 @@ class RunFolder:
         if not self.has_trained():
             return
         stored, wanted, system = self.config(), settings.to_dict(), self.system()
-        if stored["algo"] == settings.algo:  # a setting added since then has its default
+        if all(stored[name] == wanted[name] for name in PARTS):  # a later setting has its default
             stored = (
                 type(settings).parse({k: v for k, v in stored.items() if k in wanted}).to_dict()
             )

@@ -21,7 +21,7 @@ log = logging.getLogger("seqa")
 
 @dataclasses.dataclass
 class Request:
-    """What the user typed. Only its `algo` and `task` may import code."""
+    """What the user typed. Only its `algo`, `learner` and `task` may import code."""
 
     modes: list[str] | None = None
     episodes: int = 30
@@ -31,10 +31,14 @@ class Request:
     rendering: Rendering = "exact"
     device: str = "auto"
     algo: Sequence[str] = ()
+    learner: Sequence[str] = ()
     task: str | None = None
+    adapt: bool | None = None
 
     def open(self, path: Path) -> Policy:
-        policy = load(path, self.device, self.algo)
+        policy = load(path, self.device, self.algo, self.learner)
+        if self.adapt is not None:
+            policy.adapt = self.adapt and policy.can_adapt
         settings = policy.settings
         if self.task:
             settings.task = tasks.canonical_task(self.task)

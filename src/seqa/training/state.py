@@ -5,18 +5,25 @@ import time
 from typing import Any
 
 import torch
+from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from seqa import accelerate
-from seqa.algorithms.sac import SAC, Learner
+from seqa.algorithms.sac import SAC
 from seqa.envs import gl
-from seqa.envs.adapter import Env, Recipe, adapt
+from seqa.envs.adapter import AnyEnv, Recipe, adapt
 from seqa.envs.modes import Mode
+from seqa.envs.tasks import OWN_ENV_PREFIX
+from seqa.envs.vector import VectorPool
+from seqa.envs.workers import WorkerPool
+from seqa.episodes import Episodes, Pool
+from seqa.errors import SeqaError
 from seqa.interface import Interface
 from seqa.overlays import OverlayBank
 from seqa.policy import Policy
 from seqa.training import provenance, resources
 from seqa.training.collector import Collector
+from seqa.updates import Updater
 
 RANDOM = "random."
 
@@ -30,8 +37,21 @@ class Position:
     scored_step: int = 0  # of the last final evaluation
 
 
+def make_pool(settings: SAC.Settings, env: AnyEnv | None) -> tuple[AnyEnv, Pool]:
+    """The environment in this process, and the pool that it is part of."""
+    if isinstance(env, VectorEnv):
+        return env, VectorPool(env, settings.action_repeat)
+    if settings.envs > 1 and settings.task.startswith(OWN_ENV_PREFIX):
+        raise SeqaError(
+            "seqa cannot copy this environment. Give a vector environment, or the task's name."
+        )
+    recipe = Recipe.of(settings, Mode("train"))
+    first = recipe.make() if env is None else adapt(env, settings.action_repeat)
+    return first, WorkerPool([first, *[recipe] * (settings.envs - 1)])
+
+
 class TrainingState:
-    def __init__(self, kind: type[SAC], settings: SAC.Settings, env: Env | None) -> None:
+    def __init__(self, kind: type[SAC], settings: SAC.Settings, env: AnyEnv | None) -> None:
         """Without `env`, the settings name it."""
         self.settings = settings
         self.accelerator = accelerate.Accelerator(settings)
@@ -39,22 +59,23 @@ class TrainingState:
         gl.choose(device.index or 0)
         resources.check_update(settings, device)
         with accelerate.isolated_randomness(device), self.accelerator.active():
-            if env is None:
-                self.env = Recipe.of(settings, Mode("train")).make()
-            else:
-                self.env = adapt(env, settings.action_repeat)
+            self.env, self.pool = make_pool(settings, env)
             self.identity = provenance.identity(
-                kind, self.env, settings.task, self.accelerator.precision
+                (kind, settings.learner_kind), self.env, settings.task, self.accelerator.precision
             )
-            interface = Interface.of(self.env, settings)
+            single = self.pool.single if isinstance(self.pool, VectorPool) else self.env
+            assert not isinstance(single, VectorEnv)
+            interface = Interface.of(single, settings, settings.learner_kind.discrete)
             torch.manual_seed(settings.seed)
             method = kind(settings, interface.action_size, interface.state_size)
-            self.learner = Learner(method, self.accelerator)
+            self.updater = Updater(method, self.accelerator)
             # The generators' state while training is not running.
             self.random_state = accelerate.random_state(device)
         self.policy = Policy(method, interface)
         self.replay = resources.make_replay(settings, interface, device, method.code_size)
-        self.collector = Collector(self.env, interface, self.replay, settings.seed)
+        self.collector = Collector(
+            self.env, Episodes(self.pool, interface, settings.seed), self.replay
+        )
         self.bank = None
         if method.uses_overlays():
             self.bank = OverlayBank(settings.overlays, settings.image_size, settings.seed, device)
@@ -79,15 +100,17 @@ class TrainingState:
     def snapshot(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """All but the replay, as of the last `settle`."""
         random = {RANDOM + name: value for name, value in self.random_state.items()}
-        return self.learner.tensors() | random, {
+        return self.updater.tensors() | random, {
             "position": dataclasses.asdict(self.position),
-            "updates": self.learner.updates,
+            "updates": self.updater.updates,
             "collector": self.collector.cursor(),
         }
 
     def adopt(self, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
-        for name, tensor in self.learner.tensors().items():
-            tensor.copy_(tensors[name])
+        for name, tensor in self.updater.tensors().items():
+            # What a release logs may change; the sums of a figure that is new start at 0.
+            absent = name.startswith("tally.") and name not in tensors
+            tensor.copy_(torch.zeros(2) if absent else tensors[name])
         self.random_state = {
             name.removeprefix(RANDOM): value
             for name, value in tensors.items()
@@ -95,5 +118,5 @@ class TrainingState:
         }
         self.position = Position(**header["position"])
         self.policy.step = self.position.step
-        self.learner.updates = header["updates"]
+        self.updater.updates = header["updates"]
         self.collector.seek(header["collector"])
