@@ -11,10 +11,9 @@ CPU_INDEX := https://download.pytorch.org/whl/cpu
 install: .venv/.installed gl
 
 demo: install
-	$(BIN)/seqa train --algo seqa --task walker_stand --preset quick --attention-skip \
-		--steps 24k --out $(DEMO)
+	$(BIN)/seqa train --algo seqa --task walker_stand --preset quick --out $(DEMO)
 	$(BIN)/seqa report $(DEMO)
-	$(BIN)/seqa show $(DEMO) --mode train
+	$(BIN)/seqa show $(DEMO) --mode synthetic --rendering fast
 
 test: .venv/.developer gl
 	$(BIN)/ruff check .

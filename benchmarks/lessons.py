@@ -82,7 +82,7 @@ def body(env):
     return torch.from_numpy(is_geom & moving[geoms * is_geom])
 
 
-def exam(task, clips=CLIPS):
+def exam(task):
     """New states, each drawn plainly and on video_hard, with the body's pixels."""
 
     def make():
@@ -90,7 +90,7 @@ def exam(task, clips=CLIPS):
         with contextlib.ExitStack() as stack:
             plain = stack.enter_context(seqa.make(task, rendering="fast"))
             video = stack.enter_context(
-                seqa.make(task, "video_hard", rendering="fast", clips=clips)
+                seqa.make(task, "video_hard", rendering="fast", clips=CLIPS)
             )
             for episode in range(1001, 1001 + len(video.mode.clips)):
                 seen = video.reset(seed=0, options={"episode": episode})[0]
@@ -101,4 +101,4 @@ def exam(task, clips=CLIPS):
         names = ("plain", "action", "value", "advice", "video", "body")
         return dict(zip(names, map(torch.stack, zip(*rows, strict=True)), strict=True))
 
-    return cached(f"{task}-exam-{clips}", make)
+    return cached(f"{task}-exam", make)

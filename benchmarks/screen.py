@@ -117,7 +117,18 @@ def screen(values, rounds):
 
 
 def mask(values, _rounds):
-    """How well the mask of `--set run=FOLDER` finds the body on video_hard's `clips`."""
-    method = seqa.load(values["run"]).method
-    exam = lessons.exam(method.settings.task, values.get("clips", lessons.CLIPS))
-    return mask_figures(answers(method, exam["video"], exam["action"])[2], exam["body"])
+    """How well the mask of `--set run=FOLDER` finds the body as it plays video_hard's `clips`."""
+    policy, rows = seqa.load(values["run"]), []
+    clips = values.get("clips", lessons.CLIPS)
+    with seqa.make(policy.settings.task, "video_hard", rendering="fast", clips=clips) as env:
+        for episode in range(1, 1 + len(env.mode.clips)):
+            obs = env.reset(seed=0, options={"episode": episode})[0]
+            for step in range(100):
+                action = policy.predict(obs)
+                if step % 5 == 4:
+                    rows.append(
+                        (torch.from_numpy(obs), torch.from_numpy(action), lessons.body(env))
+                    )
+                obs = env.step(action)[0]
+    pixels, actions, bodies = map(torch.stack, zip(*rows, strict=True))
+    return mask_figures(answers(policy.method, pixels, actions)[2], bodies)

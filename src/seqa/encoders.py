@@ -32,6 +32,7 @@ class ViT(Encoder):
         vit_width: int = setting(128, "numbers in a token", 2, 4096)
         vit_blocks: int = setting(4, "transformer blocks", 1, 64)
         vit_heads: int = setting(8, "attention heads in each", 1, 64)
+        vit_init: float = setting(0.02, "standard deviation of its first weights", 0.001, 1)
 
         def __post_init__(self) -> None:
             if not self.patch_size or self.image_size % self.patch_size:
@@ -56,9 +57,13 @@ class ViT(Encoder):
 
     presets: ClassVar[Presets] = {
         "paper": {"image_size": 96, "shift_pad": 6, "batch_size": 512},
-        "quick": {"patch_size": 8, "vit_width": 64, "vit_blocks": 2, "vit_heads": 2},
+        # From small weights or at a high rate, its features collapse before they see anything.
+        "quick": {
+            "patch_size": 8, "vit_width": 64, "vit_blocks": 2, "vit_heads": 2, "vit_init": 0.12,
+            "critic_lr": 3e-4,
+        },
         "fast": {"image_size": 96, "shift_pad": 6},
-    }
+    }  # fmt: skip
 
     @staticmethod
     def make(settings: Settings) -> nn.Module:
@@ -67,7 +72,8 @@ class ViT(Encoder):
         patches = kind(3 * s.frame_stack, s.vit_width, s.patch_size, s.patch_size)
         if isinstance(patches, CentredConv):
             patches.gain = s.input_gain
-        return VisionTransformer(patches, s.trunk_size**2, s.vit_width, s.vit_blocks, s.vit_heads)
+        sizes = (s.trunk_size**2, s.vit_width, s.vit_blocks, s.vit_heads)
+        return VisionTransformer(patches, *sizes, s.vit_init)
 
 
 ENCODERS: dict[str, type[Encoder]] = {"cnn": Encoder, "vit": ViT}

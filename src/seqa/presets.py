@@ -7,7 +7,7 @@ Presets = dict[str, dict[str, Any]]
 PRESETS: Presets = {
     "paper": {},
     "quick": {
-        "steps": 20_000,
+        "steps": 30_000,
         "image_size": 48,
         "rendering": "fast",
         "conv_layers": 3,
@@ -32,7 +32,7 @@ PRESETS: Presets = {
         "entropy_drop": 0.8,
         "shift_pad": 2,
         "eval_episodes": 10,
-        "eval_every": 4000,
+        "eval_every": 5000,
         "curve_episodes": 2,
     },
     "fast": {

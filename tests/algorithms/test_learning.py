@@ -16,7 +16,8 @@ def best_score(values, rounds):
     def make():
         return with_choices(Delayed()) if values.get("learner") == "dqn" else Delayed()
 
-    agent = seqa.Agent(env=make(), **LEARNING | values)
+    gentle = {"critic_lr": 5e-4, "vit_width": 32, "vit_blocks": 1} if "encoder" in values else {}
+    agent = seqa.Agent(env=make(), **LEARNING | gentle | values)
     scores = [agent.evaluate(make(), episodes=20)["mean"]]
     assert scores[0] < 2
     while len(scores) <= rounds and scores[-1] <= 3:

@@ -67,7 +67,7 @@ class SEQAPlus(SAC):
     settings: Settings
     presets: ClassVar[Presets] = {
         "paper": SIZED["paper"] | {"decoder_channels": 32},
-        "quick": SIZED["quick"] | {"steps": 30_000, "eval_every": 10_000},
+        "quick": SIZED["quick"] | {"eval_every": 10_000},
         "fast": SIZED["fast"] | {"batch_size": 512, "masker_batch": 64},
     }
     logged = ("forecast_loss",)

@@ -27,7 +27,9 @@ class Block(nn.Module):
 class VisionTransformer(nn.Module):
     """From images to the normalised class token, as (batch, width)."""
 
-    def __init__(self, patches: nn.Module, count: int, width: int, depth: int, heads: int) -> None:
+    def __init__(
+        self, patches: nn.Module, count: int, width: int, depth: int, heads: int, std: float
+    ) -> None:
         super().__init__()
         self.patches = patches
         self.token = nn.Parameter(torch.empty(1, 1, width))
@@ -36,7 +38,7 @@ class VisionTransformer(nn.Module):
         self.norm = nn.LayerNorm(width)
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear)]
         for weight in (self.token, self.positions, *(layer.weight for layer in layers)):
-            nn.init.trunc_normal_(weight, std=0.02)
+            nn.init.trunc_normal_(weight, std=std)
         for layer in layers:
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
