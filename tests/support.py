@@ -20,6 +20,7 @@ needs_shared = pytest.mark.skipif(
     not (SHARED / "dmcgb").is_dir(), reason="needs the benchmark's files"
 )
 SPOT = "gym:tests.support:Spot-v0"
+CHOICES = "gym:tests.support:Choices-v0"
 TINY = {
     "preset": "quick",
     "image_size": 16,

@@ -8,7 +8,6 @@ import torch
 from gymnasium import spaces, wrappers
 
 import seqa
-from seqa.algorithms import BUILT_IN
 from seqa.interface import resize
 from seqa.training.run import RunFolder
 from tests.support import ROOT, SPOT, TINY, Spot, flags, timeless
@@ -252,8 +251,9 @@ def test_state_only_environments_are_rendered(name, tmp_path, cli):
         assert policy.interface.action_high == env.action_space.high.tolist()
 
 
+# One for each way of acting. test_parts.py exports trained policies: seqa-plus's, and others.
 @pytest.mark.parametrize(
-    "algo", [name for name in BUILT_IN if "+" not in name or name == "sac+mask"]
+    "algo", ["sac", "drq", "drqv2", "rad", "svea", "madi", "simgrl", "seqa-printed", "seqa"]
 )
 def test_onnx_agrees_with_predict(algo, tmp_path, cli):
     env = {

@@ -42,6 +42,13 @@ def test_a_method_from_outside_the_package(tmp_path, cli):
         seqa.load("runs/cutout", algo="drq")
 
 
+def test_a_learner_from_outside_the_package(tmp_path, cli):
+    (source,) = blocks("docs/learners.md", "python")
+    (tmp_path / "ddpg.py").write_text(source)
+    assert "runs/ddpg  synthetic:" in run_commands("docs/learners.md", cli)
+    assert seqa.load("runs/ddpg", learner="ddpg:DDPG").settings.spread == 0.3
+
+
 def test_readme_commands(tmp_path, cli):
     run_commands("README.md", cli)
     assert {".onnx", ".mp4", ".html"} <= {path.suffix for path in tmp_path.rglob("*")}

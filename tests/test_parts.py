@@ -14,10 +14,9 @@ from seqa.learners.td3 import TD3
 from seqa.resolve import resolve
 from seqa.training.run import RunFolder
 from tests.algorithms.test_learning import LEARNING
-from tests.support import SPOT, TINY, Spot, flags, named, with_choices
+from tests.support import CHOICES, SPOT, TINY, Spot, flags, named, with_choices
 
 pytestmark = pytest.mark.usefixtures("small_bank")
-CHOICES = "gym:tests.support:Choices-v0"
 
 
 @pytest.mark.parametrize(
@@ -58,12 +57,18 @@ def test_a_config_follows_its_task_to_another_learner(tmp_path, cli):
 
 
 @pytest.mark.parametrize(
-    "values", [{"algo": "drq", "learner": None}, {"algo": "seqa-plus"}], ids=named
+    "values",
+    [
+        {"algo": "drq", "learner": None},
+        {"algo": "seqa-plus"},
+        {"algo": "drq", "encoder": "vit", "vit_width": 32, "vit_blocks": 1, "critic_lr": 5e-4},
+    ],
+    ids=named,
 )
 def test_an_exported_policy_still_sees(values, tmp_path, cli):
     env = with_choices(Spot()) if "learner" in values else Spot()
     agent = seqa.Agent(env=env, **LEARNING | values | {"discount": 0.0})
-    agent.learn(600, progress=False).save(tmp_path / "policy.safetensors")
+    agent.learn(400, progress=False).save(tmp_path / "policy.safetensors")
     cli("export", tmp_path, tmp_path / "policy.onnx")
     session, total = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), 0
     for seed in range(12):

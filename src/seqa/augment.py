@@ -62,7 +62,7 @@ def camouflage(images: Tensor, bank: Tensor, colour: Tensor) -> Tensor:
     """Scenes in which a body of that colour is hard to find, as (batch, 3, size, size).
 
     A crop gets fine texture, patches of the body's hue and patches of grain. The batch's other
-    crops supply the texture and the patches' shapes.
+    crops supply the texture and the patches' shapes. Patches teach more than a tint of all of it.
     """
     scene = still_scenery(images, bank)[:, 0]
     texture, tint, grain = torch.rand(3, len(images), 1, 1, 1, device=images.device)

@@ -8,7 +8,11 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 import seqa
+from seqa.envs.adapter import Recipe
+from seqa.envs.modes import Mode
+from seqa.interface import resize
 from seqa.replay import Observation, Replay
+from seqa.resolve import resolve
 from seqa.training.run import RunFolder
 from tests.support import TINY, Spot, flags, timeless
 
@@ -119,6 +123,17 @@ def test_a_vector_that_observes_no_image_is_rendered():
     agent = seqa.Agent("drq", env, **TINY).learn(60, progress=False)
     assert agent.settings.learner == "dqn" and agent.evaluate(episodes=2)["mean"] >= 8
     assert env.action_space.contains(agent.predict(np.stack(env.render())))
+
+
+def test_a_mujoco_task_renders_the_same_scene_at_the_size_that_is_needed():
+    def first_frame(**values):
+        _, settings = resolve({"task": "gym:Reacher-v5"} | values)
+        with Recipe.of(settings, Mode("train")).make() as env:
+            return torch.from_numpy(env.reset(seed=0)[0].copy()).permute(2, 0, 1)
+
+    small, own = first_frame(), first_frame(small_renders=False)
+    assert (small.shape, own.shape) == ((3, 84, 84), (3, 480, 480))
+    assert (small - resize(own, 84)).abs().mean() < 2 < small.float().std() / 10
 
 
 @pytest.mark.parametrize(

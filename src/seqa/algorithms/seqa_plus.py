@@ -33,6 +33,7 @@ SIZED = {name: {k: v for k, v in preset.items() if k in SIZES} for name, preset 
 class SEQAPlus(SAC):
     class Settings(SAC.Settings):
         heads: Literal["twin", "single"] = "single"
+        # Returns stay at one step: longer ones help the swing-up, but slow walker and finger.
         discount: float = 0.95
         initial_alpha: float = 0.05
         alpha_lr: float = 3e-4
@@ -136,7 +137,8 @@ class SEQAPlus(SAC):
 
     def jitter(self, pixels: Tensor) -> Tensor:
         inputs = self.pose_and_motion(pixels)
-        # Most samples get little noise, or fine control could not be learnt.
+        # Most samples get little noise, or fine control could not be learnt. The masker's own
+        # errors, as the noise, suit the walker but spoil both cartpoles.
         strength = torch.rand(len(pixels), 1, device=pixels.device).square()
         return inputs.addcmul(torch.randn_like(inputs), strength, value=self.settings.moment_noise)
 

@@ -71,6 +71,7 @@ class Moments(nn.Module):
 
     With `thick`, the same follow for the blurred silhouette's fourth power. That leaves only its
     thick parts, and so tells a torso from legs, a cart from its pole and a ball from its cup.
+    Convolutions, principal components and moments about the frame's centre all learn more slowly.
     """
 
     axis: Tensor
