@@ -84,7 +84,7 @@ def with_actions(space):
 @pytest.mark.parametrize(
     ("env", "cure"),
     [
-        (with_actions(spaces.Discrete(2)), "Box action_space"),
+        (with_actions(spaces.MultiDiscrete([2, 2])), "Box or a Discrete"),
         (with_actions(spaces.Box(-np.inf, np.inf, (1,))), "finite low and high"),
         (transformed(None, box(9, 20, 3)), "--image-layout"),
         (transformed(None, box(20, 24, 4)), "--image-layout"),
@@ -92,7 +92,7 @@ def with_actions(space):
         (transformed(None, spaces.Dict(a=box(9, 9), b=box(9, 9))), "--image-key"),
         (wrappers.FrameStackObservation(Spot(), 4), "--frame-stack 4"),
         (gymnasium.make("Pendulum-v1"), "render_mode='rgb_array'"),
-        (gymnasium.make_vec("Pendulum-v1", 2), "one Gymnasium environment"),
+        ([Spot()], "a Gymnasium environment"),
     ],
 )
 def test_refusals_name_the_cure(env, cure):
@@ -251,7 +251,7 @@ def test_state_only_environments_are_rendered(name, tmp_path, cli):
         assert policy.interface.action_high == env.action_space.high.tolist()
 
 
-# One for each way of acting. test_parts.py exports trained policies: seqa-plus's, and others.
+# One for each way of acting. test_parts.py exports trained seqa-plus and dqn policies.
 @pytest.mark.parametrize(
     "algo", ["sac", "drq", "drqv2", "rad", "svea", "madi", "simgrl", "seqa-printed", "seqa"]
 )
@@ -261,7 +261,8 @@ def test_onnx_agrees_with_predict(algo, tmp_path, cli):
         "drq": SAME_PICTURES["stacked"],
         "svea": SAME_PICTURES["unit floats"],
     }.get(algo, Spot)()
-    trained(env, algo, action_repeat=2).save(tmp_path / "policy.safetensors")
+    encoder = "vit" if algo == "svea" else "cnn"
+    trained(env, algo, action_repeat=2, encoder=encoder).save(tmp_path / "policy.safetensors")
     assert "action repeat is 2" in cli("export", tmp_path, tmp_path / "policy.onnx")
     policy, session = seqa.load(tmp_path), onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     assert session.get_modelmeta().custom_metadata_map["action_repeat"] == "2"
@@ -280,6 +281,7 @@ def test_onnx_agrees_with_predict(algo, tmp_path, cli):
             pixels = history[-1] if algo == "drq" else np.stack(history, 1)
             inputs = {"pixels": pixels.astype("f") if algo == "svea" else pixels}
         np.testing.assert_allclose(session.run(None, inputs)[0], expected, atol=1e-4, rtol=0)
+    assert np.ptp(expected) > 3e-4, "a blind policy would agree too"
 
 
 def test_the_stored_format_1_policy_acts_as_it_did():

@@ -33,7 +33,7 @@ from tests.support import SPOT, flags, launch, needs_shared
         ("train --device gpu", "--device cpu"),
         ("train --task reacher_easy --eval-modes shift_hard", "exists only for"),
         ("train --task gym:Nope-v0", "Cannot make"),
-        ("train --task gym:CartPole-v1", "continuous actions"),
+        ("train --task gym:CartPole-v1 --learner sac", "continuous actions"),
         ("train --algo nowhere:Method", "Cannot import"),
         ("train --algo json:JSONDecoder", "no subclass"),
         ("train --preset quick --overlays .", "holds no"),

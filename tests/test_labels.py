@@ -120,7 +120,7 @@ def write_method(tmp_path, monkeypatch):
     def write(source):
         (tmp_path / "mine.py").write_text(source)
         sys.modules.pop("mine", None)
-        return provenance.method_source(seqa.algorithms.find("mine:Yours")[1])
+        return provenance.method_source(seqa.algorithms.TABLE.find("mine:Yours")[1])
 
     return write
 

@@ -61,7 +61,6 @@ def test_a_config_follows_its_task_to_another_learner(tmp_path, cli):
     [
         {"algo": "drq", "learner": None},
         {"algo": "seqa-plus"},
-        {"algo": "drq", "encoder": "vit", "vit_width": 32, "vit_blocks": 1, "critic_lr": 5e-4},
     ],
     ids=named,
 )

@@ -6,6 +6,7 @@ from scipy import ndimage
 import seqa
 from benchmarks import rigs
 from seqa import augment
+from seqa.networks.heads import squashed_sample
 from seqa.networks.silhouettes import ColourKey, Moments
 from seqa.policy import unpack
 from tests.support import TINY, Spot
@@ -124,8 +125,8 @@ def test_the_critic_loss_is_the_td_error_plus_the_forecasts():
     (now, pose), (after, next_pose) = inputs(batch.obs), inputs(batch.next_obs)
     torch.manual_seed(0)
     method.jitter(batch.obs)  # draws what the loss drew before its action
-    action, log_prob = method.actor.sample(
-        method.actor_projection(method.critic.trunk(after), batch.state)
+    action, log_prob = squashed_sample(
+        *method.actor(method.actor_projection(method.critic.trunk(after), batch.state))
     )
     future = method.target(after, batch.state, action)[0] - method.log_alpha.exp() * log_prob
     value, forecast = method.critic.heads.predict(

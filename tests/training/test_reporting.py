@@ -58,7 +58,7 @@ def test_the_forecast_precedes_the_first_step_and_leaves_no_trace(monkeypatch, c
         )
 
     plain = train()
-    monkeypatch.setattr(loop, "FORECAST_STEPS", 1)
+    monkeypatch.setattr(loop, "FORECAST_UPDATES", 1)
     monkeypatch.setattr(progress, "DAY", 1e-9)
     torch.testing.assert_close(train(), plain, rtol=0, atol=0)
     assert len(caplog.messages) == 1 and "the run will take" in caplog.text
@@ -69,7 +69,7 @@ def test_a_run_of_days_says_so_at_once_in_plain_lines(monkeypatch, caplog, capsy
     monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
     display = progress.Display(resolve({})[1], visible=True)
     for update in range(1, 11):
-        display.tick(1000, update)
+        display.tick(1000, update, 500_000 - update)
     monkeypatch.undo()
     assert caplog.messages == [
         "At this speed the run will take 5.8 days. --preset quick takes minutes on a laptop."
