@@ -49,6 +49,13 @@ def test_a_sweep_gives_each_learner_its_own_settings_and_column(tmp_path, cli):
     assert "drq (learner=td3)," in (tmp_path / "report" / "scores.csv").read_text()
 
 
+def test_a_sweep_plans_each_encoder_at_its_own_size(tmp_path, cli):
+    out = cli(
+        "sweep", "--algos", "svea", "--encoders", "cnn", "vit", "--dry-run", "--out", tmp_path
+    )
+    assert "svea,encoder=vit/0" in out and "svea,encoder=cnn/0" in out
+
+
 def test_a_config_follows_its_task_to_another_learner(tmp_path, cli):
     cli("train", *flags(algo="drq", task=CHOICES, steps=12, out=tmp_path / "a"))
     words = ["--config", tmp_path / "a/config.json", "--task", SPOT, "--out", tmp_path / "b"]

@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
-from seqa.config import Settings
 from seqa.envs import gl
 from seqa.envs.workers import usable_cores
 from seqa.errors import SeqaError, describe
 from seqa.experiments.jobs import Job
 from seqa.plugins import require_extra
+from seqa.resolve import resolve
 from seqa.training import resources
 from seqa.training.run import RunFolder
 from seqa.training.signals import stop_requests
@@ -37,9 +37,7 @@ class Placement:
 
 
 def replay_need(job: Job) -> int:
-    return resources.replay_need(
-        Settings(**{name: job.settings[name] for name in Settings.schema()})
-    )
+    return resources.replay_need(resolve(job.settings)[1])
 
 
 def memory_need(job: Job) -> int:
