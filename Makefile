@@ -36,6 +36,7 @@ test: .venv/.developer gl
 
 .venv/.developer: .venv/.installed
 	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q --no-deps metaworld==3.1.2
 	touch $@
 
 gl: .venv/.installed

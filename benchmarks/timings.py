@@ -92,7 +92,7 @@ def untrained_policy(values):
 def act(values, rounds):
     """`predict` on one observation, and on 32."""
     policy = untrained_policy(values)
-    batch = np.random.randint(256, size=(32, *policy.interface.image_shape), dtype=np.uint8)
+    batch = np.random.randint(256, size=(32, *policy.interface.cameras[0].shape), dtype=np.uint8)
     policy.predict(batch), policy.predict(batch[0])
     return {
         "one_ms": rigs.milliseconds(lambda: policy.predict(batch[0]), 100 * rounds),

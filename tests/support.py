@@ -20,6 +20,7 @@ needs_shared = pytest.mark.skipif(
     not (SHARED / "dmcgb").is_dir(), reason="needs the benchmark's files"
 )
 SPOT = "gym:tests.support:Spot-v0"
+TWO_VIEWS = "gym:tests.support:TwoViews-v0"
 CHOICES = "gym:tests.support:Choices-v0"
 TINY = {
     "preset": "quick",
@@ -36,6 +37,7 @@ TINY = {
     "shift_pad": 1,
     "eval_every": 0,
     "eval_episodes": 1,
+    "best_episodes": 1,
     "threads": 1,
     "eval_workers": 1,
     "device": "cpu",
@@ -109,6 +111,43 @@ def with_choices(env):
     )
 
 
+class TwoViews(gymnasium.Env):
+    """One camera shows a target's side and a depth camera its height. Success needs both.
+
+    With one camera, no policy can expect to succeed more than half the time.
+    """
+
+    metadata = {"render_modes": []}  # noqa: RUF012
+
+    def __init__(self, brightness=250):
+        front = spaces.Box(0, 255, (20, 24, 3), np.uint8)
+        depth = spaces.Box(0, np.inf, (16, 16), np.float32)
+        self.observation_space = spaces.Dict(
+            pixels=spaces.Dict(front=front, wrist_depth=depth), agent_pos=spaces.Box(-1, 1, (2,))
+        )
+        self.action_space, self.brightness = spaces.Box(-1, 1, (2,)), brightness
+
+    def observe(self):
+        self.target = self.np_random.choice([-1, 1], 2)
+        front = self.np_random.integers(30, size=(20, 24, 3), dtype=np.uint8)
+        front[4:16, 9 + 6 * self.target[0] :][:, :6] = self.brightness
+        depth = np.full((16, 16), 3, np.float32)
+        depth[6 + 4 * self.target[1] :][:4] = 0.3
+        pixels = {"front": front, "wrist_depth": depth}
+        return {"pixels": pixels, "agent_pos": np.zeros(2, np.float32)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        agreement = action * self.target
+        self.time += 1
+        info = {"is_success": (agreement > 0).all()}
+        return self.observe(), float(agreement.mean()), False, self.time == 3, info
+
+
 class Unrepeatable(Spot):
     """Like a real robot's, its frames are never the same twice."""
 
@@ -117,6 +156,7 @@ class Unrepeatable(Spot):
 
 
 gymnasium.register("Spot-v0", Spot, kwargs={"numbered": True})
+gymnasium.register("TwoViews-v0", TwoViews)
 gymnasium.register("Choices-v0", lambda: with_choices(Spot()))
 gymnasium.register("Broken-v0", Spot, kwargs={"reward_scale": float("nan")})
 

@@ -8,20 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from seqa.envs.tasks import TASKS
+from seqa.envs.tasks import MANIPULATION_TASKS, TASKS
 from seqa.errors import SeqaError
 
 if TYPE_CHECKING:
     from seqa.agent import Agent
     from seqa.envs.control import ControlEnv
+    from seqa.envs.perturbed import perturb
     from seqa.policy import Policy, load
 
 __version__ = "0.2.0"
-__all__ = ["Agent", "Policy", "SeqaError", "load", "make"]
-_LAZY = {"Agent": "seqa.agent", "Policy": "seqa.policy", "load": "seqa.policy"}
+__all__ = ["Agent", "Policy", "SeqaError", "load", "make", "perturb"]
+_LAZY = {
+    "Agent": "seqa.agent",
+    "Policy": "seqa.policy",
+    "load": "seqa.policy",
+    "perturb": "seqa.envs.perturbed",
+}
 
 for _task in TASKS:
     gymnasium.register(f"seqa/{_task}-v0", "seqa.envs.control:ControlEnv", kwargs={"task": _task})
+for _task in MANIPULATION_TASKS:
+    _entry = "seqa.envs.manipulation:ManipulationEnv"
+    gymnasium.register(f"seqa/{_task}-v0", _entry, kwargs={"task": _task})
 
 
 def make(task: str, mode: str = "train", **options: Any) -> "ControlEnv":

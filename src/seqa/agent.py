@@ -1,22 +1,20 @@
 """The Python front door."""
 
-import contextlib
 import logging
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 from numpy.typing import ArrayLike
 
 from seqa.algorithms.sac import SAC
-from seqa.config import MOST_EPISODES, Rule, coerce
-from seqa.envs.adapter import AnyEnv, Recipe, borrowed, describe_env, is_discrete
-from seqa.envs.modes import Mode
+from seqa.config import Rule, coerce
+from seqa.envs.adapter import AnyEnv, describe_env, is_discrete, require_env
+from seqa.envs.tasks import is_suite_task
 from seqa.errors import SeqaError
 from seqa.policy import Policy
 from seqa.resolve import resolve
-from seqa.training.evaluation import Evaluator, summarise, undisturbed
+from seqa.training.evaluation import evaluate
 from seqa.training.loop import Trainer
 from seqa.training.run import RunFolder
 from seqa.training.trackers import Callback
@@ -28,7 +26,7 @@ class Agent:
     """A method and its environment. Keywords are the settings of `seqa train`.
 
     `env` is a Gymnasium environment, a vector of them, or a task's name. With `out`, the agent
-    keeps a run folder and resumes from it.
+    keeps a run folder and resumes from it. `eval_env` is a second one, to evaluate on in training.
     """
 
     def __init__(
@@ -37,6 +35,7 @@ class Agent:
         env: AnyEnv | str,
         *,
         out: str | Path | None = None,
+        eval_env: AnyEnv | None = None,
         **settings: Any,
     ) -> None:
         facts = {"task": env} if isinstance(env, str) else describe_env(env)
@@ -48,19 +47,25 @@ class Agent:
                 )
         if not isinstance(env, str) and is_discrete(env):
             settings["learner"] = settings.get("learner") or "dqn"
+        if eval_env is not None:
+            require_env(eval_env)
+            if isinstance(env, str) or eval_env.unwrapped is env.unwrapped:
+                raise SeqaError("eval_env goes with an environment object. Make two of them.")
+            settings.setdefault("eval_modes", ["train"])
         if out is not None:
             settings.setdefault("keep_replay", True)  # another `learn` may follow, after a kill too
         elif settings.get("tensorboard") or settings.get("wandb"):
             raise SeqaError("TensorBoard and W&B keep their files in the run's folder. Give out=.")
-        elif not any(name.startswith("eval_") for name in settings):
+        elif eval_env is None and not any(name.startswith("eval_") for name in settings):
             settings["eval_episodes"] = 0  # nobody would read the scores
         values = {**settings, **facts, "algo": algo}
         self._folder = None if out is None else RunFolder(out)
         kind, self.settings = self._folder.resolve(values) if self._folder else resolve(values)
         self._default_steps = resolve(values)[1].steps
         self._named = isinstance(env, str)
-        own_env = None if isinstance(env, str) else env
-        self._trainer = Trainer(kind, self.settings, own_env, None if out is None else Path(out))
+        self._env = own_env = None if isinstance(env, str) else env
+        folder = None if out is None else Path(out)
+        self._trainer = Trainer(kind, self.settings, own_env, folder, eval_env)
         self._steps_asked = 0
         self._learning = self._policy_used = False
         if self._trainer.keeper:
@@ -112,23 +117,27 @@ class Agent:
         return self
 
     def evaluate(
-        self, env: AnyEnv | None = None, episodes: int = 10, seed: int | None = None
+        self,
+        env: AnyEnv | str | None = None,
+        episodes: int = 10,
+        seed: int | None = None,
+        mode: str = "train",
     ) -> dict[str, Any]:
-        """`{"mean": ..., "returns": [...]}`, by default on the training environment."""
-        episodes = coerce("episodes", episodes, int, Rule(low=1, high=MOST_EPISODES))
+        """`{"mean": ..., "returns": [...]}`, and `"success"` if the environment reports it.
+
+        By default it plays the training environment.
+        """
         policy, state = self.policy, self._trainer.state
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(undisturbed(policy))
-            source: Recipe | AnyEnv = Recipe.of(self.settings, Mode("train"))
-            if env is not None or not self._named:
-                source = state.env if env is None else env
-                if env is not None and not isinstance(env, VectorEnv):
-                    source = stack.enter_context(borrowed(env, self.settings.action_repeat))
-                    policy.interface.require_same_actions(source)
-                if source.unwrapped is state.env.unwrapped:
-                    state.collector.left_as = None
-            evaluator = stack.enter_context(Evaluator(self.settings.eval_workers))
-            return summarise(evaluator.play(policy, source, episodes, seed))
+        remade = self._named or (mode != "train" and is_suite_task(self.settings.task))
+        if env is None and not remade:
+            env = self._env if self._trainer.eval_env is None else self._trainer.eval_env
+        if getattr(env, "unwrapped", None) is state.env.unwrapped:
+            state.collector.left_as = None
+        return evaluate(policy, env, episodes, seed, mode)
+
+    def mask(self, observation: Any) -> np.ndarray:
+        """What `predict` would attend to in this observation, in [0, 1]."""
+        return self.policy.mask(observation)
 
     def predict(self, observation: Any) -> np.ndarray:
         """The mean action for one observation or a batch, as the environment gives them."""

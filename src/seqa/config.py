@@ -1,8 +1,12 @@
 """The settings that every method shares, and the rules that turn user input into them."""
 
+import ast
+import contextlib
 import dataclasses
 import functools
+import json
 import math
+import os
 import re
 import types
 import typing
@@ -10,6 +14,7 @@ from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, Self
 
+from seqa.envs.tasks import is_suite_task
 from seqa.errors import SeqaError, unknown
 
 # What a setting can change: the learned weights, only the scores taken, or neither.
@@ -22,7 +27,7 @@ Augmentation = Literal[
 Rendering = Literal["exact", "fast"]
 Keying = Literal["hard", "easy"]
 ImageLayout = Literal["auto", "hw", "hwc", "chw", "thw", "thwc", "tchw"]
-ImageRange = Literal["auto", "bytes", "unit", "signed"]
+ImageRange = Literal["auto", "bytes", "unit", "signed", "metres", "millimetres"]
 MOST_EPISODES = 100_000
 
 
@@ -89,12 +94,16 @@ class SettingsBase:
 class Settings(SettingsBase):
     """The defaults are the `paper` preset."""
 
+    cameras = 1  # no field: the environment's observations decide it
+
     algo: str = setting("seqa", "a method's name, or module:Class for your own")
     learner: str | None = setting(
         None, "sac, td3, dqn or module:Class; unset, the method's own, or dqn for discrete actions"
     )
     encoder: Literal["cnn", "vit"] = setting("cnn", "convolutions, or a vision transformer")
     task: str = setting("walker_walk", "a dm_control task, gym:ID or gym:module:ID")
+    env_kwargs: dict[str, Any] | None = setting(None, "arguments of gymnasium.make")
+    init: str | None = setting(None, "a run or a policy file to fine-tune")
     preset: str = setting("paper", "network size and schedule: paper, quick or fast")
     seed: int = setting(0, "seeds the networks, the replay and the episodes", 0, 2**31)
     steps: int = setting(500_000, "agent decisions to train for; frames = steps x action repeat", 1)
@@ -109,8 +118,11 @@ class Settings(SettingsBase):
     small_renders: bool = setting(True, "a gym: MuJoCo task renders at that size, not at its own")
     rendering: Rendering = setting("exact", "dm_control's own quality, or a cheaper one")
     image_layout: ImageLayout = setting("auto", "axes of your environment's images; t is time")
-    image_range: ImageRange = setting("auto", "pixel range: 0 to 255, 0 to 1, or -1 to 1")
-    image_key: str | None = setting(None, "the image to use, if the observation holds several")
+    image_range: ImageRange = setting("auto", "0 to 255, 0 to 1, -1 to 1, or a depth's unit")
+    image_key: str | None = setting(None, "the only image to use; unset, all of them")
+    state_keys: tuple[str, ...] | None = setting(
+        None, "the vectors to use; unset, all beside an image and none beside render()"
+    )
 
     conv_layers: int = setting(11, "3x3 convolutions in the trunk", 1, 64)
     conv_channels: int = setting(32, "channels of each", 4, 1024)
@@ -155,6 +167,7 @@ class Settings(SettingsBase):
     )
     eval_every: int = evaluation_setting(10_000, "steps between evaluations; 0 for none", 0)
     curve_episodes: int = evaluation_setting(10, "most episodes a mode before the end", 1)
+    best_episodes: int = evaluation_setting(10, "further episodes that choose the best policy", 0)
 
     device: str = machine_setting("auto", "auto, cpu, cuda, cuda:N or mps")
     precision: Literal["auto", "bfloat16", "float32"] = setting("auto", "of the convolutions")
@@ -184,7 +197,15 @@ class Settings(SettingsBase):
             )
         if self.random_steps < self.n_step:
             raise SeqaError(f"--random-steps must be at least --n-step ({self.n_step}).")
+        self.check_task()
         self.steps = self.whole_rounds(self.steps)
+
+    def check_task(self) -> None:
+        for name in ("env_kwargs", "state_keys"):
+            if getattr(self, name) and is_suite_task(self.task):
+                raise SeqaError(
+                    f"{flag(name)} is for Gymnasium tasks. Leave it out for {self.task}."
+                )
 
     def whole_rounds(self, steps: int) -> int:
         """Rounded up, since all the environments step together."""
@@ -193,6 +214,11 @@ class Settings(SettingsBase):
     def require_convolutions(self, part: str) -> None:
         if self.encoder != "cnn":
             raise SeqaError(f"{part} is made for convolutions. Leave --encoder out, or try svea.")
+
+    @property
+    def planes(self) -> int:
+        """RGB images in one observation."""
+        return self.frame_stack * self.cameras
 
     @property
     def strides(self) -> list[int]:
@@ -219,7 +245,7 @@ class Settings(SettingsBase):
     @property
     def update_bytes(self) -> int:
         """The least that an update holds: images, maps, and weights with their Adam moments."""
-        images = 2 * 3 * self.frame_stack * self.image_size**2
+        images = 2 * 3 * self.planes * self.image_size**2
         maps, weights = self.trunk_bytes
         weights += 2 * self.map_size * self.feature_size + 2 * self.hidden_size**2
         sample = 4 * images + maps + 8 * self.hidden_size
@@ -249,6 +275,8 @@ def coerce(name: str, value: Any, kind: Any, rule: Rule) -> Any:
     if typing.get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(coerce(name, item, typing.get_args(kind)[0], rule) for item in items)
+    if typing.get_origin(kind) is dict:
+        return parse_pairs(name, value) or None
     if typing.get_origin(kind) is Literal:
         if value not in typing.get_args(kind):
             raise unknown(flag(name), str(value), map(str, typing.get_args(kind)))
@@ -266,6 +294,29 @@ def coerce(name: str, value: Any, kind: Any, rule: Rule) -> Any:
     if value is None:
         raise SeqaError(f"{flag(name)} needs a value.")
     return str(value)
+
+
+def parse_pairs(name: str, given: Any) -> dict[str, Any]:
+    """From a mapping, or from KEY=VALUE words whose values are JSON, Python's literals or text."""
+
+    def literal(text: str) -> Any:
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError):
+                return parse(text)
+        return text
+
+    if not isinstance(given, Mapping):
+        words = list(map(str, given if isinstance(given, list | tuple) else [given]))
+        if any("=" not in word for word in words):
+            raise SeqaError(f"{flag(name)} takes KEY=VALUE pairs, such as width=84 height=84.")
+        given = {key: literal(text) for key, text in (word.split("=", 1) for word in words)}
+    try:
+        return dict(json.loads(json.dumps(given, sort_keys=True, default=os.fspath)))
+    except TypeError as error:
+        raise SeqaError(
+            f"{flag(name)} takes numbers, text, lists and dicts. For anything else, make the "
+            "environment yourself and give it to seqa.Agent."
+        ) from error
 
 
 def parse_number(name: str, value: Any, whole: bool) -> Decimal:

@@ -69,7 +69,7 @@ class ViT(Encoder):
     def make(settings: Settings) -> nn.Module:
         s = settings
         kind = CentredConv if s.input_gain else nn.Conv2d
-        patches = kind(3 * s.frame_stack, s.vit_width, s.patch_size, s.patch_size)
+        patches = kind(3 * s.planes, s.vit_width, s.patch_size, s.patch_size)
         if isinstance(patches, CentredConv):
             patches.gain = s.input_gain
         sizes = (s.trunk_size**2, s.vit_width, s.vit_blocks, s.vit_heads)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from seqa.envs.adapter import succeeded
 from seqa.envs.vector import VectorPool
 from seqa.envs.workers import Outcome, WorkerPool
 from seqa.interface import BlankWatch, EpisodeView, Interface
@@ -18,6 +19,7 @@ class Episode:
     observation: Observation
     steps: int = 0
     total: float = 0.0
+    success: bool | None = None  # None if the environment does not say
     outcome: Outcome = Outcome(None)  # noqa: RUF009
 
 
@@ -26,7 +28,7 @@ class Episodes:
 
     def __init__(self, pool: Pool, interface: Interface, seed: int) -> None:
         self.pool, self.interface, self.seed = pool, interface, seed
-        self.watches = [BlankWatch() for _ in range(pool.size)]
+        self.watches = [BlankWatch(interface.frame_channels) for _ in range(pool.size)]
         self.playing: dict[int, Episode] = {}
 
     def open(self) -> None:
@@ -55,5 +57,6 @@ class Episodes:
             episode.outcome, episode.observation = outcome, episode.view(outcome.observation)
             episode.steps += 1
             episode.total += outcome.reward
+            episode.success = succeeded(outcome.info, episode.success)
             self.watches[row].see(episode.observation.pixels, last=outcome.ended)
         return stepped

@@ -1,7 +1,8 @@
 """The one exception that users are meant to read, and the helpers that word it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class SeqaError(ValueError):
@@ -39,3 +40,8 @@ def gigabytes(size: float) -> str:
 def figure(value: float) -> str:
     """A return, with three figures even if it is small."""
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def success_rate(score: Mapping[str, Any]) -> str:
+    """To follow a return, if the environment reports success."""
+    return f", success {score['success']:.0%}" if "success" in score else ""

@@ -9,6 +9,7 @@ from typing import Any
 
 from seqa.errors import SeqaError, describe
 
+POLICY_FILE, BEST_POLICY_FILE = "policy.safetensors", "best.safetensors"
 PARTIAL_SUFFIX = ".partial"
 PARTIAL_PATTERN = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
 
@@ -30,6 +31,16 @@ def unused(path: Path) -> Path:
     """This path or, if it is taken, the first free one with a number added."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return next(free for free in itertools.chain([path], numbered) if not free.exists())
+
+
+def policy_file(path: Path, best: bool = False) -> Path:
+    """A run's last or best policy. A file stands for itself."""
+    if best and not (path / BEST_POLICY_FILE).is_file():
+        raise SeqaError(
+            f"{path} is not a run that kept a best policy. That takes evaluations during training, "
+            "with --eval-every and --best-episodes above 0."
+        )
+    return path / (BEST_POLICY_FILE if best else POLICY_FILE) if path.is_dir() else path
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -14,13 +14,13 @@ from torch import Tensor
 
 from seqa.config import Settings
 from seqa.envs.images import (
+    DEPTH_UNITS,
     RANGES,
+    Camera,
     check_pixels,
-    guess_layout,
-    guess_range,
+    find_cameras,
+    find_vectors,
     pick,
-    split_space,
-    stacks_frames,
 )
 from seqa.errors import BlankFrames, SeqaError
 from seqa.replay import Observation
@@ -68,10 +68,9 @@ def action_bounds(space: spaces.Space[Any], discrete: bool) -> tuple[Any, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Interface:
-    image_key: str | None
-    image_shape: list[int]
-    layout: str
-    image_range: str
+    """The networks see RGB planes: frame after frame, and within one, camera after camera."""
+
+    cameras: list[Camera]
     state_sizes: dict[str, int]
     action_low: Any  # nested lists; or, if discrete, the first action's number
     action_high: Any
@@ -84,21 +83,21 @@ class Interface:
         cls, env: gymnasium.Env[Any, Any], settings: Settings, discrete: bool = False
     ) -> "Interface":
         low, high = action_bounds(env.action_space, discrete)
-        key, image, state_sizes = split_space(env.observation_space, settings.image_key)
-        layout = (
-            settings.image_layout
-            if settings.image_layout != "auto"
-            else guess_layout(image.shape, stacks_frames(env))
-        )
-        value_range = settings.image_range if settings.image_range != "auto" else guess_range(image)
-        interface = cls(
-            key, list(image.shape), layout, value_range, state_sizes, low, high,
-            settings.frame_size, settings.frame_stack, discrete,
-        )  # fmt: skip
-        if len(layout) != len(image.shape):
-            raise SeqaError(f"--image-layout {layout} does not fit images of shape {image.shape}.")
-        interface.frames(torch.zeros(1, *image.shape, dtype=torch.uint8))
+        s = settings
+        cameras = find_cameras(env, s.image_key, s.image_layout, s.image_range)
+        vectors = find_vectors(env.observation_space, s.state_keys)
+        sizes = {name: int(np.prod(part.shape or ())) for name, part in vectors.items()}
+        interface = cls(cameras, sizes, low, high, s.frame_size, s.frame_stack, discrete)
+        interface.frames([torch.zeros(1, *camera.shape, dtype=torch.uint8) for camera in cameras])
         return interface
+
+    @classmethod
+    def stored(cls, fields: Mapping[str, Any]) -> "Interface":
+        return cls(**{**fields, "cameras": [Camera(**camera) for camera in fields["cameras"]]})
+
+    @property
+    def frame_channels(self) -> int:
+        return 3 * len(self.cameras)
 
     @property
     def action_size(self) -> int:
@@ -110,12 +109,27 @@ class Interface:
         return sum(self.state_sizes.values())
 
     def blank(self) -> Observation:
-        shape = (3 * self.frame_stack, self.frame_size, self.frame_size)
+        shape = (self.frame_channels * self.frame_stack, self.frame_size, self.frame_size)
         return Observation(torch.zeros(shape, dtype=torch.uint8), torch.zeros(self.state_size))
 
-    def frames(self, images: Tensor, layout: str | None = None) -> Tensor:
-        """A batch in the environment's form, as bytes (batch, 3 x frames, size, size)."""
-        layout, given = layout or self.layout, tuple(images.shape[1:])
+    def frames(self, images: Sequence[Tensor], layouts: Sequence[str] = ()) -> Tensor:
+        """Each camera's batch in the environment's form, as bytes (batch, channels, size, size)."""
+        layouts = layouts or [camera.layout for camera in self.cameras]
+        views = list(map(self.view, images, layouts, (camera.range for camera in self.cameras)))
+        if len(views) == 1:
+            return views[0]
+        if any(view.shape != views[0].shape for view in views):
+            raise SeqaError(
+                "The cameras give different numbers of frames. Stack or batch all of them alike."
+            )
+        return torch.cat([view.unflatten(1, (-1, 3)) for view in views], 2).flatten(1, 2)
+
+    def view(self, images: Tensor, layout: str, value_range: str) -> Tensor:
+        given = tuple(images.shape[1:])
+        if value_range in DEPTH_UNITS:
+            # Near things get most of the levels. No reading looks like one of 0.
+            metres = images.float() / DEPTH_UNITS[value_range]
+            images, value_range = 1 - 1 / (1 + torch.where(metres > 0, metres, 0)), "unit"
         for axis in "tc":
             if axis not in layout:
                 images, layout = images[..., None], layout + axis
@@ -125,7 +139,7 @@ class Interface:
         if images.shape[2] % 3:
             raise SeqaError(
                 f"Images of shape {given} have {images.shape[2]} channels; seqa takes grey or RGB. "
-                "Drop alpha or depth, or give --image-layout thw for stacked grey frames."
+                "Drop alpha, give depth its own key, or give --image-layout thw for grey frames."
             )
         images = images.flatten(1, 2)
         if (count := images.shape[1] // 3) not in (1, self.frame_stack):
@@ -133,24 +147,29 @@ class Interface:
                 f"Images of shape {given} stack {count} frames, not {self.frame_stack}. "
                 f"Train with --frame-stack {count}, or give single frames."
             )
-        if images.dtype != torch.uint8 or self.image_range != "bytes":
-            low, high = RANGES[self.image_range]
+        if images.dtype != torch.uint8 or value_range != "bytes":
+            low, high = RANGES[value_range]
             images = ((images.float() - low) * (255 / (high - low))).round().clamp(0, 255)
         return resize(images, self.frame_size).to(torch.uint8).contiguous()
 
     def read(self, observation: Any) -> tuple[Observation, bool]:
         """One observation or a batch, as a batch; and whether it was one."""
-        keys = [] if self.image_key is None else [self.image_key, *self.state_sizes]
-        image, *vectors = [pick(observation, key) for key in keys] or [observation]
-        if any(part is None or isinstance(part, Mapping) for part in (image, *vectors)):
+        found = [camera.image_in(observation) for camera in self.cameras]
+        vectors = [pick(observation, key) for key in self.state_sizes]
+        if any(part is None or isinstance(part, Mapping) for part in (*found, *vectors)):
+            keys = [*(it.key for it in self.cameras if it.key is not None), *self.state_sizes]
             raise SeqaError(
                 f"This policy takes {f'a dict with keys {keys}' if keys else 'an image'}."
             )
-        image = np.asarray(image)
-        layout = self.layout_of(image)
-        check_pixels(image, self.image_range)
-        batched = image.ndim > len(layout)
-        images = torch.from_numpy(np.array(image, ndmin=len(layout) + 1, order="C"))
+        batches, layouts = [], []
+        for camera, image in zip(self.cameras, map(np.asarray, found), strict=True):
+            layouts.append(self.layout_of(camera, image))
+            check_pixels(image, camera.range)
+            batched = image.ndim > len(camera.layout)
+            batches.append(
+                torch.from_numpy(np.array(image, ndmin=len(camera.layout) + 1, order="C"))
+            )
+        images = self.frames(batches, layouts)
         parts = [np.empty((len(images), 0), np.float32)]
         for vector, (key, size) in zip(vectors, self.state_sizes.items(), strict=True):
             part = np.asarray(vector, np.float32)
@@ -158,22 +177,22 @@ class Interface:
                 raise SeqaError(f"Observation {key!r} must be {size} finite numbers, not {vector}.")
             parts.append(part.reshape(len(images), size))
         state = torch.from_numpy(np.concatenate(parts, 1))
-        return Observation(self.frames(images, layout), state), batched
+        return Observation(images, state), batched
 
-    def layout_of(self, image: np.ndarray) -> str:
+    def layout_of(self, camera: Camera, image: np.ndarray) -> str:
         """The training layout; or its twin, for a frame with its channels at the other end."""
-        shape, rank = image.shape, len(self.layout)
+        shape, rank = image.shape, len(camera.layout)
         if len(shape) not in (rank, rank + 1):
             raise SeqaError(
-                f"This policy takes images like {tuple(self.image_shape)}, or a batch of them, not "
+                f"This policy takes images like {tuple(camera.shape)}, or a batch of them, not "
                 f"shape {shape}. For a state-only environment, give it env.render()."
             )
-        if self.layout in ("chw", "hwc"):
+        if camera.layout in ("chw", "hwc"):
             channels = (1, 3, 3 * self.frame_stack)
             fits = {"chw": shape[-3] in channels, "hwc": shape[-1] in channels}
-            if not fits[self.layout] and any(fits.values()):
-                return self.layout[::-1].replace("wh", "hw")
-        return self.layout
+            if not fits[camera.layout] and any(fits.values()):
+                return camera.layout[::-1].replace("wh", "hw")
+        return camera.layout
 
     def require_same_actions(self, env: gymnasium.Env[Any, Any]) -> None:
         space, shape = env.action_space, np.shape(self.action_low)
@@ -216,8 +235,8 @@ def chosen_rows(rows: ArrayLike, count: int) -> list[int]:
 class FrameHistory:
     """Stacks single frames, repeating the first. Stacked input passes through."""
 
-    def __init__(self, frame_stack: int) -> None:
-        self.channels = 3 * frame_stack
+    def __init__(self, interface: Interface) -> None:
+        self.width, self.count = interface.frame_channels, interface.frame_stack
         self.stack: Tensor | None = None
         self.restarting: list[int] = []
 
@@ -228,19 +247,25 @@ class FrameHistory:
         elif self.stack is not None:
             self.restarting += chosen_rows(rows, len(self.stack))
 
-    def push(self, frames: Tensor) -> Tensor:
-        if frames.shape[1] == self.channels:
+    def stacked(self, frames: Tensor) -> Tensor:
+        """What `push` would give, with the history left as it is."""
+        if frames.shape[1] == self.width * self.count:
             return frames
-        stack = frames.repeat(1, self.channels // 3, 1, 1)
-        if self.stack is not None:
-            if len(self.stack) != len(frames):
-                raise SeqaError(
-                    f"The batch changed from {len(self.stack)} observations to {len(frames)}. "
-                    "Call reset() first."
-                )
-            self.stack[self.restarting] = stack[self.restarting]
-            stack = torch.cat([self.stack[:, 3:], frames], 1)
-        self.stack, self.restarting = stack, []
+        first = frames.repeat(1, self.count, 1, 1)
+        if self.stack is None:
+            return first
+        if len(self.stack) != len(frames):
+            raise SeqaError(
+                f"The batch changed from {len(self.stack)} observations to {len(frames)}. "
+                "Call reset() first."
+            )
+        stack = torch.cat([self.stack[:, self.width :], frames], 1)
+        stack[self.restarting] = first[self.restarting]
+        return stack
+
+    def push(self, frames: Tensor) -> Tensor:
+        if (stack := self.stacked(frames)) is not frames:
+            self.stack, self.restarting = stack, []
         return stack
 
 
@@ -248,7 +273,7 @@ class EpisodeView:
     """One episode's raw observations, as the networks see them."""
 
     def __init__(self, interface: Interface) -> None:
-        self.interface, self.history = interface, FrameHistory(interface.frame_stack)
+        self.interface, self.history = interface, FrameHistory(interface)
 
     def __call__(self, raw: Any) -> Observation:
         (frames, state), _ = self.interface.read(raw)
@@ -261,12 +286,12 @@ class BlankWatch:
     LONGEST = 1000
     LONGEST_OVER_EPISODES = 50
 
-    def __init__(self) -> None:
-        self.streak = 0
+    def __init__(self, channels: int) -> None:
+        self.channels, self.streak = channels, 0
         self.blank_episode = False
 
     def see(self, pixels: Tensor, first: bool = False, last: bool = False) -> None:
-        frame = pixels[-3:].numpy()
+        frame = pixels[-self.channels :].numpy()
         blank = bool((frame == frame[:, :1, :1]).all())
         self.streak = blank * (self.streak + 1)
         self.blank_episode = blank and (first or self.blank_episode)

@@ -10,7 +10,7 @@ FORMAT = 2
 ADDED: dict[str, Any] = {
     "weight_decay": 0.0, "entropy_drop": 1.0, "patch_size": 0, "input_gain": 0.0, "heads": "twin",
     "learner": "sac", "encoder": "cnn", "envs": 1, "last_relu": False, "burst": True,
-    "updates_per_step": 1.0,
+    "updates_per_step": 1.0, "env_kwargs": None, "init": None, "state_keys": None,
 }  # fmt: skip
 PRINTED = {
     "overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0,
@@ -65,3 +65,17 @@ def upgrade_checkpoint(header: Mapping[str, Any]) -> dict[str, Any]:
         "replay": {**replay, "streams": [stream]},
         "collector": {"episode": old["episode"], "records": [game if old["running"] else None]},
     }
+
+
+def upgrade_interface(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 had one camera."""
+    fields = dict(stored)
+    if "cameras" not in fields:
+        names = {
+            "key": "image_key",
+            "shape": "image_shape",
+            "layout": "layout",
+            "range": "image_range",
+        }
+        fields["cameras"] = [{new: fields.pop(old) for new, old in names.items()}]
+    return fields

@@ -18,14 +18,13 @@ from seqa.adaptation import Adaptation
 from seqa.algorithms.pad import PAD
 from seqa.algorithms.sac import SAC
 from seqa.errors import SeqaError, describe
-from seqa.files import check_format, write_atomically
+from seqa.files import POLICY_FILE, check_format, policy_file, write_atomically
 from seqa.interface import FrameHistory, Interface, chosen_rows
-from seqa.migration import FORMAT, upgrade
+from seqa.migration import FORMAT, upgrade, upgrade_interface
 from seqa.plugins import Table, refuse_untyped
 from seqa.replay import Observation
 from seqa.resolve import settings_class
 
-FILE_NAME = "policy.safetensors"
 T = TypeVar("T")
 Typed = str | type | Sequence[str | type] | None
 
@@ -53,7 +52,7 @@ class Policy:
     def __init__(self, method: SAC, interface: Interface) -> None:
         self.method, self.interface, self.step = method.eval(), interface, 0
         self.settings = method.settings
-        self.history = FrameHistory(interface.frame_stack)
+        self.history = FrameHistory(interface)
         # Whether each episode is played by a copy that goes on learning, as PAD's are.
         self.adapt = self.can_adapt and vars(self.settings)["adapt"]
         self.adaptations: list[Adaptation | None] = []
@@ -93,6 +92,32 @@ class Policy:
         seen = Observation(*(tensor.to(self.device) for tensor in batch))
         action = adaptation.mean_action(seen) if adaptation else self.method.mean_action(*seen)
         return self.interface.scale_action(action.cpu()).numpy()
+
+    def mask(self, observation: Any) -> np.ndarray:
+        """What `predict` would attend to in this observation, in [0, 1]. The history stays.
+
+        Its shape is (size, size), after an axis for a batch and one for several cameras.
+        """
+        (frames, state), batched = self.interface.read(observation)
+        masks = self.attention(Observation(self.history.stacked(frames), state)).squeeze(1).numpy()
+        return masks if batched else masks[0]
+
+    @torch.no_grad()
+    def attention(self, batch: Observation) -> Tensor:
+        """(batch, cameras, size, size)."""
+        method, (pixels, state) = self.method, (tensor.to(self.device) for tensor in batch)
+        masks = method.explain(method.acting_view(pixels), state, method.mean_action(pixels, state))
+        return masks.float().cpu().expand(-1, self.settings.cameras, -1, -1)
+
+    def evaluate(
+        self, env: Any = None, episodes: int = 10, seed: int | None = None, mode: str = "train"
+    ) -> dict[str, Any]:
+        """As `Agent.evaluate`. `env` is an environment or a task's name; unset, the run's."""
+        from seqa.training.evaluation import evaluate
+
+        if env is None:
+            refuse_untyped("This policy", task=self.settings.task)
+        return evaluate(self, env, episodes, seed, mode)
 
     def save(self, path: str | Path) -> None:
         weights = self.method.state_dict()
@@ -136,18 +161,23 @@ def trusted_class(path: Path, table: Table[T], option: str, stored: str, given: 
 
 
 def load(
-    path: str | Path, device: str = "cpu", algo: Typed = None, learner: Typed = None
+    path: str | Path,
+    device: str = "cpu",
+    algo: Typed = None,
+    learner: Typed = None,
+    best: bool = False,
 ) -> Policy:
     """Open a policy file or a run's folder. Classes of your own must be among those given."""
-    path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    path = policy_file(Path(path), best)
     _, header = unpack(path)
     if "interface" not in header:
-        raise SeqaError(f"{path} is not a policy. Name a run's folder or its {FILE_NAME}.")
+        raise SeqaError(f"{path} is not a policy. Name a run's folder or its {POLICY_FILE}.")
     stored = header["settings"]
     kind = trusted_class(path, algorithms.TABLE, "algo", stored["algo"], algo)
     its_learner = trusted_class(path, learners.TABLE, "learner", stored["learner"], learner)
     settings = settings_class(kind, its_learner, stored["encoder"]).parse(stored)
-    interface = Interface(**header["interface"])
+    interface = Interface.stored(upgrade_interface(header["interface"]))
+    settings.cameras = len(interface.cameras)
     with accelerate.isolated_randomness(torch.device("cpu")):
         method = kind(settings, interface.action_size, interface.state_size)
     method.to(device=accelerate.choose_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]

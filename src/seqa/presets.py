@@ -34,6 +34,7 @@ PRESETS: Presets = {
         "eval_episodes": 10,
         "eval_every": 5000,
         "curve_episodes": 2,
+        "best_episodes": 4,
     },
     "fast": {
         "steps": 100_000,

@@ -18,7 +18,7 @@ from torch import Tensor
 
 
 class Observation(NamedTuple):
-    pixels: Tensor  # bytes, (3 x frames, size, size)
+    pixels: Tensor  # bytes, (3 x frames x cameras, size, size)
     state: Tensor  # empty unless the environment gives a vector beside its image
 
 
@@ -64,8 +64,8 @@ def frame_slots(capacity: int) -> int:
     return capacity + capacity // 100 + 1024
 
 
-def replay_bytes(transitions: int, frame_size: int) -> int:
-    return frame_slots(transitions) * 3 * frame_size**2 + 200 * transitions
+def replay_bytes(transitions: int, frame_size: int, cameras: int = 1) -> int:
+    return frame_slots(transitions) * 3 * cameras * frame_size**2 + 200 * transitions
 
 
 class Replay:
@@ -82,12 +82,13 @@ class Replay:
         device: torch.device,
         code_size: int = 0,
         streams: int = 1,
+        cameras: int = 1,
     ) -> None:
         self.capacity, self.n_step, self.discount = capacity, n_step, discount
         self.widths = [state_size, action_size, 1, 1, state_size]
         # A transition may name frames this much older than those of one written before it.
         self.disorder = (streams - 1) * 2 * frame_stack * (frame_stack + n_step + 1)
-        shape = (frame_slots(capacity) + 2 * self.disorder, 3, frame_size, frame_size)
+        shape = (frame_slots(capacity) + 2 * self.disorder, 3 * cameras, frame_size, frame_size)
         self.frames = torch.empty(shape, dtype=torch.uint8, device=device)
         self.codes = torch.empty((len(self.frames), code_size), device=device)
         self.owners = torch.zeros(len(self.frames) * (streams > 1), dtype=torch.int16)
@@ -167,8 +168,9 @@ class Replay:
     def observe(self, stream: Stream, observation: Observation) -> None:
         """Write those frames of a stack that are not stored yet."""
         frames = observation.pixels.numpy().reshape(-1, *self.frames.shape[1:])
-        previous = stream.current.pixels[3:].numpy()
-        if stream.frames and np.array_equal(observation.pixels[:-3].numpy(), previous):
+        width = frames.shape[1]
+        previous = stream.current.pixels[width:].numpy()
+        if stream.frames and np.array_equal(observation.pixels[:-width].numpy(), previous):
             numbers = [*stream.frames[1:], self.write_frame(stream, frames[-1])]
         else:
             numbers = []

@@ -2,16 +2,17 @@
 
 import functools
 import itertools
+import json
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqa import algorithms, learners
-from seqa.config import Settings, coerce
+from seqa.config import Settings, coerce, parse_pairs
 from seqa.envs import tasks
 from seqa.errors import SeqaError, describe, unknown
-from seqa.files import read_json
+from seqa.files import policy_file, read_json
 from seqa.migration import upgrade, was_default
 from seqa.plugins import refuse_untyped
 
@@ -33,17 +34,37 @@ def join_settings(method: Any, learner: Any, encoder: str) -> "type[SAC.Settings
 settings_class: "Callable[[type, type, str], type[SAC.Settings]]" = functools.cache(join_settings)
 
 
-def has_discrete_actions(task: str, device: str) -> bool:
+def has_discrete_actions(task: str, given: Mapping[str, Any]) -> bool:
     if not task.startswith("gym:"):
         return False
     from seqa.envs.adapter import is_discrete_task
 
-    index = device.partition(":")[2]
-    return is_discrete_task(task, int(index) if index.isdigit() else 0)
+    index = str(given.get("device")).partition(":")[2]
+    kwargs = json.dumps(parse_pairs("env_kwargs", given.get("env_kwargs") or {}))
+    return is_discrete_task(task, kwargs, int(index) if index.isdigit() else 0)
+
+
+def starting_point(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a run takes from the policy that it fine-tunes, unless given others."""
+    path = policy_file(Path(str(given.get("init"))).expanduser())
+    if not given.get("init") or (not path.exists() and "conv_layers" in given):  # they are stored
+        return {}
+    from seqa.policy import unpack
+
+    stored = unpack(path)[1].get("settings", {})
+    refuse_untyped(
+        path, **{k: stored[k] for k in ("algo", "learner", "task") if k in stored.keys() - given}
+    )
+    free = {"steps", "seed", "envs", "init", "precision", "overlays"}
+    free |= {name for name, (_, rule) in Settings.schema().items() if rule.role != "training"}
+    if str(given.get("task", stored.get("task"))) != stored.get("task"):
+        free.add("env_kwargs")
+    return {name: value for name, value in stored.items() if name not in free}
 
 
 def assemble(given: Mapping[str, Any]) -> "tuple[type[SAC], type[SAC.Settings], dict[str, Any]]":
     """The method, the class of all its settings, and their values under the preset."""
+    given = {**starting_point(given), **given}
     algo, method = algorithms.TABLE.find(given.get("algo", Settings.algo))
     preset = str(given.get("preset", Settings.preset)).lower()
     if preset not in method.presets:
@@ -51,8 +72,7 @@ def assemble(given: Mapping[str, Any]) -> "tuple[type[SAC], type[SAC.Settings], 
     task = str(given.get("task", Settings.task))
     task = task if task.startswith(tasks.OWN_ENV_PREFIX) else tasks.canonical_task(task)
     name, learner = learners.TABLE.find(
-        given.get("learner")
-        or ("dqn" if has_discrete_actions(task, str(given.get("device"))) else method.own_learner)
+        given.get("learner") or ("dqn" if has_discrete_actions(task, given) else method.own_learner)
     )
     kind = settings_class(method, learner, str(given.get("encoder", Settings.encoder)))
     sized = method.presets[preset] | learner.presets.get(preset, {})
@@ -63,7 +83,7 @@ def assemble(given: Mapping[str, Any]) -> "tuple[type[SAC], type[SAC.Settings], 
 
 def combinations(grid: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
     """Of those axes of a grid that decide which settings exist."""
-    axes = {name: grid[name] for name in (*PARTS, "task") if grid.get(name)}
+    axes = {name: grid[name] for name in (*PARTS, "task", "env_kwargs", "init") if grid.get(name)}
     for values in itertools.product(*axes.values()):
         yield dict(zip(axes, values, strict=True))
 
@@ -73,7 +93,8 @@ def resolve(values: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
     given = {**(inherited or {}), **values}
     method, kind, sized = assemble(given)
     names = {name: sized[name] for name in ("algo", "learner", "preset", "task")}
-    settings = kind.parse({**sized, **given, **names})
+    start = {name: value for name, value in starting_point(given).items() if name in kind.schema()}
+    settings = kind.parse({**sized, **start, **given, **names})
     task = settings.task
     settings.action_repeat = settings.action_repeat or tasks.default_action_repeat(task)
     if settings.camera_size is None and tasks.is_suite_task(task):
@@ -82,14 +103,29 @@ def resolve(values: Mapping[str, Any], inherited: Mapping[str, Any] | None = Non
     if modes is None:
         modes = ("train", "synthetic") if tasks.is_suite_task(task) else ("train",)
     settings.eval_modes = tuple(dict.fromkeys(tasks.canonical_mode(mode, task) for mode in modes))
-    if "custom" in settings.eval_modes:
+    if any("custom" in mode for mode in settings.eval_modes):
         raise SeqaError(
             "Score your own backgrounds after training: seqa eval RUN --backgrounds DIR"
         )
-    if settings.overlays is not None:
-        settings.overlays = str(Path(settings.overlays).expanduser().resolve())
+    for name in ("overlays", "init"):
+        if (path := getattr(settings, name)) is not None:
+            setattr(settings, name, str(Path(path).expanduser().resolve()))
     settings.chosen = {k: v for k, v in settings.to_dict().items() if values.get(k) is not None}
     return method, settings
+
+
+def departures(method: "type[SAC]", settings: "SAC.Settings") -> dict[str, Any]:
+    """The settings that shape learning and are not the preset's for this method and task."""
+    values = settings.to_dict()
+    names = {name: values[name] for name in ("encoder", "preset", "task")}
+    defaults = resolve(names | {"algo": method, "learner": settings.learner_kind})[1].to_dict()
+    return {
+        name: values[name]
+        for name, (_, rule) in settings.schema().items()
+        if rule.role == "training"
+        and name not in (*PARTS, "seed")
+        and values[name] != defaults[name]
+    }
 
 
 def split(config: Mapping[str, Any], algo: Any, learner: Any) -> tuple[dict[str, Any], ...]:

@@ -88,7 +88,7 @@ class Updater:
 
     def choose(self, observations: Observation, step: int) -> Tensor:
         """The training actions for a batch, on the host."""
-        if step < self.settings.random_steps:
+        if step < self.settings.random_steps and not self.settings.init:
             return self.method.learner.random_actions(len(observations.pixels), torch.device("cpu"))
         return self.act(*observations).cpu()
 
@@ -115,7 +115,7 @@ class Updater:
 
     def update(self, replay: Replay) -> None:
         due, method, device = self.due(), self.method, self.accelerator.device
-        if self.updates == 0:
+        if self.updates == 0 and not self.settings.init:
             method.calibrate(replay.newest_frames(CALIBRATION_FRAMES).to(device))
         if method.code_size:
             replay.encode(lambda frames: method.encode(frames.to(device)))

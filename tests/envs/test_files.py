@@ -115,7 +115,7 @@ def test_videos_play_one_frame_a_step_and_loop(tmp_path, name, codec):
     else:
         media.write_video(tmp_path / name, [np.full((10, 30, 3), v, np.uint8) for v in LEVELS], 5)
     (path,) = backgrounds.custom_files(tmp_path)
-    frames = list(itertools.islice(backgrounds.play(path, 84), 7))
+    frames = list(itertools.islice(backgrounds.play(path, 84, 84), 7))
     np.testing.assert_allclose([frame.mean() for frame in frames], (LEVELS * 3)[:7], atol=4)
 
 

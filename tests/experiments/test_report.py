@@ -1,7 +1,10 @@
 import csv
 import re
 
-from seqa.experiments import published
+from safetensors.numpy import load_file
+
+from seqa.experiments import figures, published
+from seqa.experiments.results import Shape, read_results
 from seqa.resolve import resolve
 from seqa.training.run import RunFolder
 from tests.support import SHARED, needs_shared
@@ -41,9 +44,9 @@ def test_tables_figures_and_page(tmp_path, cli):
     )
     sources = re.findall(r'(?:src|href)="(.{10})', (tmp_path / "report/index.html").read_text())
     assert set(sources) == {"data:image"}
-    figures = list(tmp_path.glob("report/figures/*.pdf"))
-    assert len(figures) == len(sources) == 4
-    assert all(figure.read_bytes().startswith(b"%PDF") for figure in figures)
+    drawn = list(tmp_path.glob("report/figures/*.pdf"))
+    assert len(drawn) == len(sources) == 4
+    assert all(figure.read_bytes().startswith(b"%PDF") for figure in drawn)
 
 
 def test_nothing_that_differs_is_pooled_and_gaps_are_shown(tmp_path, cli):
@@ -70,6 +73,53 @@ def test_nothing_that_differs_is_pooled_and_gaps_are_shown(tmp_path, cli):
         "no finished run with seeds",
     ):
         assert gap in text
+
+
+def test_a_table_takes_the_shape_that_its_author_asks(tmp_path, cli, refused):
+    for task, gap in (("walker_walk", 300), ("finger_spin", 30)):
+        for seed, mean in enumerate([300, 400, 500]):
+            for algo, lead in (("seqa", gap), ("svea", 0), ("drq", -200)):
+                add_run(tmp_path, mean + lead, algo=algo, seed=seed, task=task)
+    cli(
+        "report",
+        tmp_path,
+        "--methods",
+        "seqa",
+        "svea",
+        "--rename",
+        "seqa",
+        "Ours",
+        "--reference",
+        "svea",
+    )
+    text = (tmp_path / "report/tables.md").read_text()
+    assert "| task | Ours | svea | margin of svea |" in text and "drq" not in text
+    assert "| walker_walk | **700 ± 58** | 400 ± 58 | -300 (-43%) |" in text
+    assert "| finger_spin | 430 ± 58 | 400 ± 58 | -30 (-7%) |" in text
+    assert "| mean of 2 tasks | **565 ± 41** | 400 ± 41 |" in text
+    assert text.count("P(svea is better)") == 2
+    assert "Did you mean 'svea'" in refused("report", tmp_path, "--reference", "sveaa")
+    assert "its own" in refused("report", tmp_path, "--rename", "seqa", "svea")
+
+
+def test_swept_settings_get_curves(tmp_path, cli):
+    for rate, mean in ((1e-4, 200), (1e-3, 700), (1e-2, 100)):
+        for jitter in ("none", "shift"):
+            add_run(tmp_path, mean, algo="svea", critic_lr=rate, jitter=jitter)
+    (experiment,), _ = read_results(tmp_path, Shape())
+    assert experiment.swept() == ["critic_lr", "jitter"]
+    (panel,) = figures.setting_curves(experiment, experiment.protocols[1], "critic_lr").axes
+    drawn = [sorted(map(tuple, bars[0].get_xydata())) for bars in panel.containers]
+    assert drawn == [[(1e-4, 200), (1e-3, 700), (1e-2, 100)]] * 2
+    (panel,) = figures.setting_curves(experiment, experiment.protocols[1], "jitter").axes
+    assert [label.get_text() for label in panel.get_xticklabels()] == ["none", "shift"]
+
+
+def test_a_report_states_sizes_and_changes_to_the_preset(spot_run, tmp_path, cli):
+    cli("report", spot_run, "--out", tmp_path)
+    text, weights = (tmp_path / "tables.md").read_text(), load_file(spot_run / "policy.safetensors")
+    assert re.search(rf"\| {sum(w.size for w in weights.values()):,} \| [\d.]+ GB \|", text)
+    assert "image_size=16" in text and "discount=" not in text
 
 
 def test_users_text_stays_text(tmp_path, cli):

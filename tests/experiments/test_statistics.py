@@ -34,3 +34,13 @@ def test_bootstrap_is_stratified_and_matches_scipy():
 
     expected = stats.bootstrap(OURS, iqm, method="percentile", rng=1).confidence_interval
     assert statistics.bootstrap(statistics.iqm, OURS)[1:] == pytest.approx(expected, abs=0.45)
+
+
+def test_a_lead_is_welchs():
+    rng, verdicts = np.random.default_rng(0), set()
+    for _ in range(100):
+        ours, theirs = rng.normal(2, 1, rng.integers(2, 6)), rng.normal(0, 2, rng.integers(2, 6))
+        low, _ = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+        assert statistics.leads([ours], [theirs]) == (low > 0)
+        verdicts.add(low > 0)
+    assert len(verdicts) == 2 and not statistics.leads([np.array([9.0])], [np.zeros(5)])

@@ -1,5 +1,6 @@
 """MaDi (Grooten et al. 2024): SVEA behind a small masker that only the critic's loss trains."""
 
+import torch
 from torch import Tensor, nn
 
 from seqa.algorithms.svea import SVEA
@@ -23,4 +24,5 @@ class MaDi(SVEA):
         return (frames * self.mask(frames)).reshape(images.shape)
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        return self.mask(images[:, -3:])
+        newest = images[:, -3 * self.settings.cameras :]
+        return torch.cat([self.mask(view) for view in newest.split(3, 1)], 1)

@@ -175,8 +175,8 @@ class SAC(nn.Module):
         return None
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        """What `seqa show` draws for the newest frame: (batch, 1, size, size) in [0, 1]."""
-        return self.saliency(images, state, action, 0.95)[:, -1].float()
+        """The newest frame's mask, in [0, 1]: (batch, cameras or 1, size, size)."""
+        return self.saliency(images, state, action, 0.95)[:, -self.settings.cameras :, 0].float()
 
     # The core.
 

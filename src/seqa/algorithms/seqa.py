@@ -131,7 +131,7 @@ class SEQA(Augmented):
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
         if not self.settings.mask:
             return super().explain(images, state, action)
-        return self.mask(self.encoded(images, state), action)[:, -1:]
+        return self.mask(self.encoded(images, state), action)[:, -self.settings.cameras :]
 
 
 class Printed(SEQA):

@@ -25,7 +25,7 @@ from seqa.replay import Batch
 # Its learner has no convolutions to shrink, so a preset gives it only these.
 SIZES = (
     "steps", "rendering", "feature_size", "hidden_size", "decoder_channels", "replay_capacity",
-    "eval_episodes", "eval_every", "curve_episodes",
+    "eval_episodes", "eval_every", "curve_episodes", "best_episodes",
 )  # fmt: skip
 SIZED = {name: {k: v for k, v in preset.items() if k in SIZES} for name, preset in PRESETS.items()}
 
@@ -78,6 +78,10 @@ class SEQAPlus(SAC):
 
     def make_networks(self) -> tuple[Critic, Projection, nn.Module | None]:
         s = self.settings
+        if s.cameras > 1:
+            raise SeqaError(
+                "seqa-plus sees one camera. Name it with --image-key, or use --algo seqa."
+            )
         self.moments = Moments(s.image_size, s.moment_order, s.thick_parts)
         self.code_size = self.moments.size
         trunk = nn.Sequential(normed_layer(s.frame_stack * self.code_size, s.hidden_size))

@@ -26,7 +26,7 @@ class SGQN(Augmented):
 
     def build(self) -> None:
         s, width = self.settings, self.settings.decoder_channels
-        channels = [width // 2, 2 * width, width, 3 * s.frame_stack]
+        channels = [width // 2, 2 * width, width, 3 * s.planes]
         self.decoder = MaskDecoder(
             self.feature_size + self.action_size, channels, s.image_size, None
         )
@@ -59,4 +59,4 @@ class SGQN(Augmented):
         return F.binary_cross_entropy_with_logits(logits, mask.to(logits.dtype).expand_as(logits))
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        return self.salient(images, state, action)[:, -1].float()
+        return self.salient(images, state, action)[:, -self.settings.cameras :, 0].float()

@@ -12,6 +12,7 @@ COMMANDS = {
     "train": "train a policy; the same command again resumes",
     "eval": "score a run, or a folder of runs, in any mode",
     "show": "film a policy beside its mask or saliency",
+    "stress": "score a run in every mode that applies, and make a page of bars and films",
     "sweep": "train tasks x algorithms x seeds x settings, here or on a cluster",
     "report": "turn a folder of runs into tables, figures and one HTML page",
     "export": "write a policy as one ONNX file",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from seqa.cli.parsing import Parser
 from seqa.config import MOST_EPISODES
-from seqa.errors import figure
+from seqa.errors import figure, success_rate
 
 
 def main(arguments: list[str]) -> None:
@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
             spread = statistics.pstdev(score["returns"])
             print(
                 f"{run}  {mode}: {figure(score['mean'])} (standard deviation {figure(spread)}, "
-                f"{len(score['returns'])} episodes, step {score['step']:,})"
+                f"{len(score['returns'])} episodes, step {score['step']:,}){success_rate(score)}"
             )
     if as_json:
         by_run = {str(run.relative_to(path)): scores for run, scores in results.items()}

@@ -12,7 +12,7 @@ def main(arguments: list[str]) -> None:
     from seqa.export import export
     from seqa.policy import load
 
-    policy = load(args.run, algo=args.algo, learner=args.learner)
+    policy = load(args.run, algo=args.algo, learner=args.learner, best=args.best)
     shapes = export(policy, args.out)
     print(f"{args.out}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))
     if (repeat := policy.settings.action_repeat or 1) > 1:

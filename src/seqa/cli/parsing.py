@@ -82,10 +82,13 @@ class Parser(argparse.ArgumentParser):
                     **options,
                 )
                 continue
-            if several or typing.get_origin(kind) is tuple:
+            if several or typing.get_origin(kind) in (tuple, dict):
                 options["nargs"] = "+"
             choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-            metavar = "|".join(map(str, choices)) or {int: "N", float: "X"}.get(kind, "TEXT")
+            usual = {int: "N", float: "X", dict: "KEY=VALUE"}
+            metavar = "|".join(map(str, choices)) or usual.get(
+                typing.get_origin(kind) or kind, "TEXT"
+            )
             group.add_argument(flag(name), metavar=metavar, help=text, **options)
 
     def add_policy_options(self) -> None:
@@ -94,12 +97,15 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--algo", "--algos", action="append", default=[], help=text)
         text = "the same, for a learner of your own; repeat it for several"
         self.add_argument("--learner", action="append", default=[], help=text)
+        self.add_argument("--best", action="store_true", help="the run's best policy, not its last")
 
     def add_scene_options(self) -> None:
         self.add_argument("--task", help="play another task; gym:module:ID must be typed here")
         self.add_argument(
-            "--backgrounds", metavar="DIR", help="your own videos or pictures: mode custom"
+            "--env-kwargs", nargs="+", default=[], metavar="KEY=VALUE", help="change the run's"
         )
+        text = "your own videos or pictures: mode custom; or, for a distracting mode, DAVIS"
+        self.add_argument("--backgrounds", metavar="DIR", help=text)
         self.add_argument(
             "--keying", choices=["hard", "easy"], default="hard", help="easy keeps the floor"
         )

@@ -14,15 +14,18 @@ def main(arguments: list[str]) -> None:
     parser.add_scene_options()
     args = vars(parser.read(arguments))
 
+    from seqa.envs.modes import Mode
     from seqa.training.films import film
     from seqa.training.scoring import Request
 
     path, out, mode, episode, steps = (
         args.pop(k) for k in ("run", "out", "mode", "episode", "steps")
     )
-    request = Request(modes=[mode or ("custom" if args["backgrounds"] else "train")], **args)
+    request = Request(**args)
     policy = request.open(Path(path))
-    chosen = request.modes_for(policy)[0]
+    scenery = (request.clips, request.backgrounds, request.keying)
+    request.modes = [Mode.showing(mode or "train", policy.settings.task, *scenery).name]
+    (chosen,) = request.modes_for(policy)
     source = Path(path)
     folder, prefix = (source, "") if source.is_dir() else (source.parent, f"{source.stem}-")
     out = Path(out) if out else unused(folder / f"{prefix}{chosen.name}.mp4")

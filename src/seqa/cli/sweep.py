@@ -20,6 +20,8 @@ def main(arguments: list[str]) -> int:
     first = Parser("sweep", add_help=False)
     for name in ("algo", "learner", "encoder", "preset", "task"):
         first.add_argument(f"--{name}s", f"--{name}", dest=name, nargs="+")
+    first.add_argument("--init", nargs="+")
+    first.add_argument("--env-kwargs", nargs="+", action="append")
     first.add_argument("--study")
     first.add_argument("--config")
     early = first.parse_known_args(arguments)[0]
@@ -66,7 +68,7 @@ def main(arguments: list[str]) -> int:
         raise unknown("setting", name, schema)
     for name, (kind, _) in schema.items():
         if (values := args.get(name)) is not None:
-            is_list = typing.get_origin(without_none(kind)) is tuple
+            is_list = typing.get_origin(without_none(kind)) in (tuple, dict)
             grid[name] = [values] if is_list else values or [True]
     if any("=" not in pair for pair in args["slurm"]):
         raise SeqaError("--slurm takes KEY=VALUE pairs, such as partition=gpu time=240.")

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from seqa.cli.parsing import Parser
-from seqa.errors import figure
+from seqa.errors import figure, success_rate
 from seqa.resolve import assemble, read_config, resolve
 from seqa.training.run import RunFolder, default_folder
 
@@ -17,8 +17,10 @@ def main(arguments: list[str]) -> None:
         "--preset",
         "--device",
         "--config",
+        "--init",
     ):
         first.add_argument(option)
+    first.add_argument("--env-kwargs", nargs="+")
     early = vars(first.parse_known_args(arguments)[0])
     config = early.pop("config")
     known = {name: value for name, value in early.items() if value is not None}
@@ -45,6 +47,7 @@ def main(arguments: list[str]) -> None:
     print(f"{'Finished' if trained else 'Already finished'}: {folder}")
     for score in RunFolder(folder).scores():
         if score["step"] == settings.steps:
-            print(
-                f"  {score['mode']}: {figure(score['mean'])} over {len(score['returns'])} episodes"
-            )
+            episodes = f"over {len(score['returns'])} episodes{success_rate(score)}"
+            print(f"  {score['mode']}: {figure(score['mean'])} {episodes}")
+    if (best := RunFolder(folder).best()) and best["step"] != settings.steps:
+        print(f"The policy of step {best['step']:,} did better in training. --best selects it.")

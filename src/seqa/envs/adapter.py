@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -17,36 +18,46 @@ from seqa.config import Rendering, Settings
 from seqa.envs import gl
 from seqa.envs.contexts import OwnContext
 from seqa.envs.control import ControlEnv
-from seqa.envs.images import has_image
+from seqa.envs.images import NO_IMAGE, Rendered, find_cameras, has_image
 from seqa.envs.modes import Mode
+from seqa.envs.perturbed import Perturbed
 from seqa.envs.scene import set_quality
-from seqa.envs.tasks import OWN_ENV_PREFIX, is_suite_task
+from seqa.envs.tasks import MANIPULATION_TASKS, OWN_ENV_PREFIX, is_suite_task
 from seqa.errors import SeqaError, describe
 from seqa.plugins import import_user_module
 
 Env = gymnasium.Env[Any, Any]
 AnyEnv = Env | VectorEnv[Any, Any, Any]
-NO_IMAGE = (
-    "This environment observes no image. Make it with render_mode='rgb_array', and seqa learns "
-    "from what it renders."
-)
+SUCCESS_KEYS = ("is_success", "success")
 
 
 class RenderedPixels(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Observes what a state-only environment renders. Its state is not shown to the agent."""
+    """Observes what a state-only environment renders, and of its state only the chosen keys."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, state_keys: Sequence[str] | None) -> None:
         super().__init__(env)
         if env.render_mode != "rgb_array":
             raise SeqaError(NO_IMAGE)
+        self.rendered = Rendered(env.observation_space, state_keys)
         env.reset(seed=0)
-        self.observation_space = spaces.Box(0, 255, self.observation(None).shape, np.uint8)
+        self.observation_space = self.rendered.space(self.frame())
 
-    def observation(self, observation: Any) -> np.ndarray:
+    def frame(self) -> Any:
         try:
-            return np.asarray(self.env.render())
+            return self.env.render()
         except gymnasium.error.DependencyNotInstalled as error:
             raise SeqaError(f"This environment cannot render: {describe(error)}") from error
+
+    def observation(self, observation: Any) -> Any:
+        return self.rendered(self.frame(), observation)
+
+
+def succeeded(info: Mapping[str, Any], so_far: bool | None) -> bool | None:
+    """`is_success` counts as last reported, as in Gymnasium-Robotics; `success` once it has been
+    true, as in Meta-World."""
+    if info.get("is_success") is not None:
+        return bool(np.all(info["is_success"]))
+    return so_far if info.get("success") is None else bool(so_far or np.all(info["success"]))
 
 
 def read_reward(reward: Any) -> float:
@@ -64,12 +75,15 @@ class RepeatedAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.repeat = repeat
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        total = 0.0
+        total, success = 0.0, None
         for _ in range(self.repeat):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += read_reward(reward)
+            success = succeeded(info, success)
             if terminated or truncated:
                 break
+        if success is not None:
+            info = {**info, "success" if "success" in info else "is_success": success}
         return observation, total, terminated, truncated, info
 
 
@@ -78,25 +92,32 @@ def require_env(env: object) -> None:
         raise SeqaError(f"Expected a Gymnasium environment, not a {type(env).__name__}.")
 
 
-def adapt(env: Env, action_repeat: int | None) -> Env:
+def adapt(env: Env, action_repeat: int | None, state_keys: Sequence[str] | None) -> Env:
     require_env(env)
     if not isinstance(env.unwrapped, ControlEnv):
         gl.choose()
         env = OwnContext(env)
         if action_repeat and action_repeat > 1:
             env = RepeatedAction(env, action_repeat)
-    return env if has_image(env.observation_space) else RenderedPixels(env)
+    return env if has_image(env.observation_space) else RenderedPixels(env, state_keys)
+
+
+def in_mode(env: Env, mode: Mode, images: tuple[str | None, str, str]) -> Env:
+    return env if mode.name == "train" else Perturbed(env, mode, find_cameras(env, *images))
 
 
 @contextlib.contextmanager
-def borrowed(env: Env, action_repeat: int | None) -> Iterator[Env]:
-    """Another environment, in which each action is held for as long as in training."""
-    adapted = adapt(env, action_repeat)
+def borrowed(env: Env, recipe: "Recipe") -> Iterator[Env]:
+    """A user's environment, seen and stepped as the recipe's would be, and left as it was."""
+    adapted = adapt(env, recipe.action_repeat, recipe.state_keys)
     with contextlib.ExitStack() as undo:
-        if isinstance(core := env.unwrapped, ControlEnv) and action_repeat:
+        if isinstance(core := env.unwrapped, ControlEnv) and recipe.action_repeat:
             undo.callback(setattr, core, "action_repeat", core.action_repeat)
-            core.action_repeat = action_repeat
-        yield adapted
+            core.action_repeat = recipe.action_repeat
+        if (changed := in_mode(adapted, recipe.mode, recipe.images)) is not adapted:
+            assert isinstance(changed, Perturbed)
+            undo.callback(changed.release)
+        yield changed
 
 
 def suite_repeat(vector: Any) -> int | None:
@@ -111,9 +132,9 @@ def is_discrete(env: AnyEnv) -> bool:
 
 
 @functools.cache
-def is_discrete_task(task: str, cuda_index: int) -> bool:
+def is_discrete_task(task: str, kwargs_json: str, cuda_index: int) -> bool:
     gl.choose(cuda_index)  # before the environment can import MuJoCo
-    with contextlib.closing(make_registered(task)) as env:
+    with contextlib.closing(make_registered(task, json.loads(kwargs_json))) as env:
         return is_discrete(env)
 
 
@@ -143,31 +164,36 @@ def describe_env(env: AnyEnv) -> dict[str, Any]:
     return facts
 
 
-def make_registered(task: str) -> Env:
+def make_registered(task: str, kwargs: Mapping[str, Any] | None) -> Env:
     gl.choose()
     module, _, name = task.removeprefix("gym:").rpartition(":")
+    name, kwargs = f"seqa/{task}-v0" if task in MANIPULATION_TASKS else name, kwargs or {}
     if module:
         import_user_module(module)
     try:
-        env = gymnasium.make(name)
-        if not has_image(env.observation_space) and "rgb_array" in env.metadata["render_modes"]:
+        env = gymnasium.make(name, **kwargs)
+        drawn = has_image(env.observation_space) or env.render_mode == "rgb_array"
+        if not drawn and "rgb_array" in env.metadata["render_modes"]:
             env.close()
-            env = gymnasium.make(name, render_mode="rgb_array")
-    except gymnasium.error.Error as error:
-        raise SeqaError(f"Cannot make {task}: {describe(error)}") from error
+            env = gymnasium.make(name, **{**kwargs, "render_mode": "rgb_array"})
+    except (gymnasium.error.Error, TypeError, ValueError, OSError) as error:
+        cure = "" if isinstance(error, gymnasium.error.Error) else ". Check --env-kwargs."
+        raise SeqaError(f"Cannot make {task}: {describe(error)}{cure}") from error
     return env
 
 
-def shrink_renders(env: Env, size: int, rendering: Rendering) -> None:
+def shrink_renders(env: Env, size: int | None, rendering: Rendering) -> None:
     """Have a MuJoCo task that is observed through `render` draw its shorter side at this size."""
     module, core = sys.modules.get("gymnasium.envs.mujoco.mujoco_env"), env.unwrapped
     if not (module and isinstance(core, module.MujocoEnv)) or has_image(env.observation_space):
         return
     renderer, visual = core.mujoco_renderer, core.model.vis
-    if renderer.viewer is None and (scale := size / min(renderer.width, renderer.height)) < 1:
+    if renderer.viewer is None:
+        scale = min(1, size / min(renderer.width, renderer.height)) if size else 1
         renderer.width = visual.global_.offwidth = round(scale * renderer.width)
         renderer.height = visual.global_.offheight = round(scale * renderer.height)
-        set_quality(visual, rendering)
+        # Shadows draw a robot's meshes again for each light, and coarse ones blotch its table.
+        set_quality(visual, rendering, shadowsize=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,14 +206,29 @@ class Recipe:
     frame_stack: int
     action_repeat: int | None
     rendering: Rendering
+    kwargs: dict[str, Any]
+    state_keys: Sequence[str] | None
+    images: tuple[str | None, str, str]  # the key, layout and range that the user gave
 
     @classmethod
     def of(cls, settings: Settings, mode: Mode, rendering: Rendering | None = None) -> "Recipe":
         s = settings
-        size = s.camera_size or max(84, s.frame_size)
+        size, kwargs = s.camera_size or max(84, s.frame_size), s.env_kwargs or {}
         if not is_suite_task(s.task):  # it has no exact rendering that others would cite
             rendering, size = None, size * s.small_renders
-        return cls(s.task, mode, size, s.frame_stack, s.action_repeat, rendering or s.rendering)
+        return cls(
+            s.task, mode, size, s.frame_stack, s.action_repeat, rendering or s.rendering, kwargs,
+            s.state_keys, (s.image_key, s.image_layout, s.image_range),
+        )  # fmt: skip
+
+    def make_plain(self) -> Env:
+        """A task outside the suite, as its author gives it."""
+        own = {"rendering": self.rendering} if self.task in MANIPULATION_TASKS else {}
+        env = make_registered(self.task, own | self.kwargs)
+        if self.size:
+            keep_size = bool({"width", "height"} & self.kwargs.keys())
+            shrink_renders(env, None if keep_size else self.size, self.rendering)
+        return env
 
     def make(self) -> Env:
         if self.task.startswith(OWN_ENV_PREFIX):
@@ -196,19 +237,9 @@ class Recipe:
                 "Give --task gym:ID, or use Agent.evaluate."
             )
         if is_suite_task(self.task):
-            return ControlEnv(**vars(self))
-        env = make_registered(self.task)
-        if self.size:
-            shrink_renders(env, self.size, self.rendering)
-        return adapt(env, self.action_repeat)
-
-
-def episode_seed(seed: int, episode: int) -> int:
-    return int(np.random.default_rng([seed, episode]).integers(2**31))
-
-
-def start_episode(env: Env, seed: int, episode: int) -> Any:
-    """Begin the n-th episode of a seed, whatever was played before."""
-    if env.metadata.get("numbered_episodes"):
-        return env.reset(seed=seed, options={"episode": episode})[0]
-    return env.reset(seed=episode_seed(seed, episode))[0]
+            return ControlEnv(
+                self.task, self.mode, size=self.size, frame_stack=self.frame_stack,
+                action_repeat=self.action_repeat, rendering=self.rendering,
+            )  # fmt: skip
+        env = adapt(self.make_plain(), self.action_repeat, self.state_keys)
+        return in_mode(env, self.mode, self.images)

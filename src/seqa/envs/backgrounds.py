@@ -35,25 +35,26 @@ def bilinear_taps(source: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def resize(frame: Pixels, size: int) -> Pixels:
+def resize(frame: Pixels, height: int, width: int) -> Pixels:
     """The benchmark's resizing: bilinear, no antialiasing, truncated to bytes."""
-    rows, down = bilinear_taps(frame.shape[0], size)
-    columns, across = bilinear_taps(frame.shape[1], size)
+    rows, down = bilinear_taps(frame.shape[0], height)
+    columns, across = bilinear_taps(frame.shape[1], width)
     channels = (3 * columns[..., None] + np.arange(3)).ravel()
-    taps = frame[rows.ravel()].reshape(2 * size, -1).take(channels, 1).astype(np.float32)
-    upper, lower = taps.reshape(2, size, 2, 3 * size)
+    taps = frame[rows.ravel()].reshape(2 * height, -1).take(channels, 1).astype(np.float32)
+    upper, lower = taps.reshape(2, height, 2, 3 * width)
     left, right = (upper + (lower - upper) * down[:, None, None]).transpose(1, 0, 2)
     resized: Pixels = (left + (right - left) * across.repeat(3)).astype(np.uint8)
-    return resized.reshape(size, size, 3)
+    return resized.reshape(height, width, 3)
 
 
-def play(path: Path, size: int) -> Iterator[Pixels]:
+def play(path: Path, height: int, width: int) -> Iterator[Pixels]:
     """A picture, or a looping video. One frame is in memory at a time."""
     if path.suffix.lower() in media.PICTURE_SUFFIXES:
-        yield from itertools.repeat(resize(np.asarray(media.read_picture(path, 4 * size)), size))
+        picture = media.read_picture(path, 4 * max(height, width))
+        yield from itertools.repeat(resize(np.asarray(picture), height, width))
     while True:
         for frame in media.read_video(path):
-            yield resize(frame, size)
+            yield resize(frame, height, width)
 
 
 def custom_files(folder: Path) -> list[Path]:
@@ -69,7 +70,7 @@ def custom_files(folder: Path) -> list[Path]:
     return sorted((Path(parent, name) for parent, names in listing for name in names), key=natural)
 
 
-def synthetic(rng: np.random.Generator, size: int) -> Iterator[Pixels]:
+def synthetic(rng: np.random.Generator, height: int, width: int) -> Iterator[Pixels]:
     """A drifting, zooming mosaic of warped Voronoi cells, some of them striped.
 
     It shares nothing with the generator of training overlays, so it stays a fair test.
@@ -87,7 +88,7 @@ def synthetic(rng: np.random.Generator, size: int) -> Iterator[Pixels]:
     phase, speed = rng.uniform(0, 2 * np.pi, 3), rng.uniform(0.01, 0.06, 3)
     for step in itertools.count():
         zoom, x, y = (1 + np.sin(phase + speed * step)) / 2
-        width = side * (0.45 + 0.25 * zoom)
-        left, top = x * (side - width), y * (side - width)
-        box = (left, top, min(side, left + width), min(side, top + width))
-        yield np.asarray(mosaic.resize((size, size), Image.Resampling.BILINEAR, box))
+        span = side * (0.45 + 0.25 * zoom)
+        left, top = x * (side - span), y * (side - span)
+        box = (left, top, min(side, left + span), min(side, top + span))
+        yield np.asarray(mosaic.resize((width, height), Image.Resampling.BILINEAR, box))

@@ -13,6 +13,7 @@ import numpy as np
 from seqa.config import Keying, Rendering, Settings, coerce
 from seqa.envs import backgrounds as scenery
 from seqa.envs import cameras, data, tasks
+from seqa.envs.distracting import Distraction
 from seqa.envs.modes import Mode
 from seqa.envs.scene import Scene
 from seqa.errors import SeqaError
@@ -54,12 +55,10 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
     ) -> None:
         self.task = tasks.canonical_task(task)
         if not tasks.is_suite_task(self.task):
-            raise SeqaError(f"{task} is not a dm_control task. Make it with gymnasium.make.")
+            name = task[4:] if task.startswith("gym:") else f"seqa/{self.task}-v0"
+            raise SeqaError(f"{task} is not in dm_control's suite. Use gymnasium.make({name!r}).")
         if isinstance(mode, str):
-            if backgrounds is not None and mode not in ("train", "custom"):
-                raise SeqaError(f"Mode {mode} has its own scenery. Give a mode or backgrounds.")
-            name = mode if backgrounds is None else "custom"
-            mode = Mode.resolve(name, self.task, clips, backgrounds, keying)
+            mode = Mode.showing(mode, self.task, clips, backgrounds, keying)
         mode.verify(episodes=1)
         self.mode, self.size, self.render_mode = mode, checked("camera_size", size), render_mode
         self.action_repeat: int = checked(
@@ -67,7 +66,8 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         ) or tasks.default_action_repeat(self.task)
         self.rendering: Rendering = checked("rendering", rendering)
         self.frames: deque[Pixels] = deque(maxlen=checked("frame_stack", frame_stack))
-        self.colours = data.colour_table(mode.name) if mode.name in tasks.COLOR_MODES else []
+        table = mode.part(tasks.COLOR_MODES)
+        self.colours = data.colour_table(table) if table else []
         self.action_space = gymnasium.spaces.Box(-1, 1, (tasks.action_size(self.task),), np.float32)
         self.observation_space = gymnasium.spaces.Box(
             0, 255, (3 * frame_stack, size, size), np.uint8
@@ -76,7 +76,8 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         self.episode = self.steps_taken = 0
         self.running = False
         self.background: Iterator[Pixels] | None = None
-        self.rotation: np.ndarray | None = None
+        self.rotation = np.eye(3)
+        self.distraction: Distraction | None = None
 
     @functools.cached_property
     def scene(self) -> Scene:
@@ -100,36 +101,37 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
             raise SeqaError(f"Episodes are numbered from 1, not {episode}.")
         self.episode = episode
         self.seed %= 2**32
-        self.dress()
         self.scene.env.task.random.seed([self.seed, episode])
         self.scene.env.reset()
+        self.dress()
         self.running = True
         self.frames.extend([self.draw()] * (self.frames.maxlen or 1))
         return np.concatenate(self.frames), {}
 
     def dress(self) -> None:
-        """Choose this episode's colours, camera and background."""
+        """Choose this episode's colours, camera, background and faults."""
+        scene, mode, seed, episode = self.scene, self.mode, self.seed, self.episode
         if self.colours:
-            draws = np.random.RandomState(self.seed).randint(100, size=self.episode)
-            entry = self.colours[draws[-1]]
-            self.scene.paint_texture("grid", rgb1=entry["grid_rgb1"], rgb2=entry["grid_rgb2"])
-            self.scene.paint_texture("skybox", rgb1=entry["skybox_rgb"])
-            self.scene.paint_body(entry["self_rgb"])
-        elif self.mode.name in tasks.CAMERA_MODES:
-            rotations = cameras.rotations(self.mode.name, self.scene.domain, self.seed)
-            self.rotation = rotations[(self.episode - 1) % len(rotations)]
-        elif self.mode.clips:
-            self.background = scenery.play(self.mode.clip(self.episode), self.size)
-        elif self.mode.name == "synthetic":
-            self.background = scenery.synthetic(
-                np.random.default_rng([self.seed, self.episode]), self.size
-            )
+            entry = self.colours[np.random.RandomState(seed).randint(100, size=episode)[-1]]
+            if mode.keying != "hard":
+                scene.paint_texture("grid", rgb1=entry["grid_rgb1"], rgb2=entry["grid_rgb2"])
+            if not mode.keying:
+                scene.paint_texture("skybox", rgb1=entry["skybox_rgb"])
+            scene.paint_body(entry["self_rgb"])
+        if turning := mode.part(tasks.CAMERA_MODES):
+            rotations = cameras.rotations(turning, scene.domain, seed)
+            self.rotation = rotations[(episode - 1) % len(rotations)]
+        if mode.distraction:
+            self.distraction = Distraction(scene, mode, np.random.default_rng([seed, episode]))
+        self.background = mode.scenery(seed, episode, self.size, self.size)
+        self.faults = mode.faults(seed, episode)
 
     def draw(self) -> Pixels:
-        frame = self.scene.render(self.rotation)
+        place, axes = self.distraction.show() if self.distraction else self.scene.stock_pose()
+        frame = self.scene.render((place, axes @ self.rotation))
         if self.background is not None:
             frame = scenery.key(frame, next(self.background))
-        return np.ascontiguousarray(frame.transpose(2, 0, 1))
+        return np.ascontiguousarray(self.faults(frame).transpose(2, 0, 1))
 
     def step(self, action: np.ndarray) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
         if not self.running:
@@ -146,6 +148,8 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
                 self.running = False
                 return np.concatenate(self.frames), reward, False, True, {"unstable": True}
             reward += float(outcome.reward)
+            if self.distraction:
+                self.distraction.move()
             if outcome.last():
                 break
         self.frames.append(self.draw())
@@ -163,6 +167,6 @@ class ControlEnv(gymnasium.Env[Pixels, np.ndarray]):
         return self.frames[-1].transpose(1, 2, 0).copy() if self.render_mode else None
 
     def close(self) -> None:
-        self.background, self.running = None, False
+        self.background, self.distraction, self.running = None, None, False
         if scene := vars(self).pop("scene", None):
             scene.close()

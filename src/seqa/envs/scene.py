@@ -14,11 +14,12 @@ from seqa.media import Pixels
 from seqa.native import collection_paused
 
 Colour = Sequence[float]
+Pose = tuple[np.ndarray, np.ndarray]  # a camera's position, and its axes as columns
 FAST_QUALITY = {"shadowsize": 256, "numslices": 10, "numstacks": 4, "numquads": 1}
 
 
-def set_quality(visual: Any, rendering: Rendering) -> None:
-    for name, value in FAST_QUALITY.items() if rendering == "fast" else ():
+def set_quality(visual: Any, rendering: Rendering, **changes: int) -> None:
+    for name, value in (FAST_QUALITY | changes).items() if rendering == "fast" else ():
         setattr(visual.quality, name, value)
 
 
@@ -33,6 +34,7 @@ class Scene:
             self.env = suite.load(self.domain, goal)
             self.physics = self.env.physics
             self.controls = self.env.action_spec()
+            self.stock_colours = self.physics.model.mat_rgba[:, :3].copy()
             visual = self.physics.model.vis
             # A buffer of the frame's own size spares clearing and resolving 640x480 pixels.
             visual.global_.offwidth = visual.global_.offheight = size
@@ -60,14 +62,17 @@ class Scene:
         with self.drawing() as context:
             return str(context.call(GL.glGetString, GL.GL_RENDERER).decode())
 
-    def render(self, rotation: np.ndarray | None = None) -> Pixels:
-        orientation = self.physics.data.cam_xmat[self.camera_id]
-        upright = orientation.copy()
-        if rotation is not None:
-            orientation[:] = (upright.reshape(3, 3) @ rotation).ravel()
+    def stock_pose(self) -> Pose:
+        data = self.physics.data
+        return data.cam_xpos[self.camera_id], data.cam_xmat[self.camera_id].reshape(3, 3)
+
+    def render(self, pose: Pose) -> Pixels:
+        place, axes = self.stock_pose()
+        stock = place.copy(), axes.copy()
+        place[:], axes[:] = pose
         with self.drawing():
             frame: Pixels = self.camera.render().copy()
-        orientation[:] = upright
+        place[:], axes[:] = stock
         return frame
 
     def step(self, control: np.ndarray) -> Any:
@@ -91,7 +96,18 @@ class Scene:
         spec = mujoco.MjSpec.from_string(common.ASSETS[file].decode())
         for attribute, colour in colours.items():
             setattr(spec.texture(name), attribute, colour)
-        pixels = spec.compile().tex_data
+        self.upload(index, spec.compile().tex_data)
+
+    def paint_sky(self, square: Pixels) -> None:
+        """A sky texture that is as high as it is wide shows on all six sides."""
+        index = self.physics.model.name2id("skybox", "texture")
+        self.physics.model.tex_height[index] = len(square)
+        self.upload(index, square.ravel())
+
+    def upload(self, index: int, pixels: Pixels) -> None:
+        import mujoco
+
+        model = self.physics.model.ptr
         model.tex_data[model.tex_adr[index] :][: len(pixels)] = pixels
         with self.drawing() as context:
             context.call(mujoco.mjr_uploadTexture, model, self.physics.contexts.mujoco.ptr, index)

@@ -36,6 +36,15 @@ PAPER_TASKS = (
     *HEADLINE_TASKS, "cartpole_swingup_sparse", "cartpole_balance_sparse", "hopper_stand",
     "pendulum_swingup", "reacher_easy", "reacher_hard",
 )  # fmt: skip
+MANIPULATION_TASKS = tuple(
+    f"{name}_vision"
+    for name in (
+        "reach_site", "reach_duplo", "lift_brick", "lift_large_box", "place_brick", "place_cradle",
+        "stack_2_bricks", "stack_2_bricks_moveable_base", "stack_3_bricks",
+        "stack_2_of_3_bricks_random_order", "reassemble_3_bricks_fixed_order",
+        "reassemble_5_bricks_random_order",
+    )
+)  # fmt: skip
 # Starts the task's name when the environment was handed over in Python and cannot be made again.
 OWN_ENV_PREFIX = "python:"
 
@@ -44,7 +53,15 @@ VIDEO_COUNTS = {"video_easy": 10, "video_hard": 100}
 CAMERA_MODES = tuple(
     f"{kind}_{level}" for kind in ("rotate", "shift", "rotate_shift") for level in ("easy", "hard")
 )
-MODES = ("train", "synthetic", *COLOR_MODES, *VIDEO_COUNTS, *CAMERA_MODES, "custom")
+BACKGROUND_MODES = ("synthetic", *VIDEO_COUNTS, "custom")
+DISTRACTING_MODES = tuple(
+    f"distracting_{level}{kind}" for kind in ("", "_static") for level in ("easy", "medium", "hard")
+)
+FAULTS = ("nudge", "light", "sensor")
+# In the order that a joined mode names them.
+MODES = ("train", *COLOR_MODES, *CAMERA_MODES, *BACKGROUND_MODES, *DISTRACTING_MODES, *FAULTS)
+PORTABLE_MODES = ("train", "synthetic", "video_hard", "custom", *FAULTS)  # beyond the suite too
+DISTRACTING_DOMAINS = ("ball_in_cup", "cartpole", "cheetah", "finger", "reacher", "walker")
 # The hard shifts' ranges in degrees: about the camera's y axis, then about its x axis.
 SHIFT_RANGES = {
     "walker": ((-10, 10), (-10, 10)),
@@ -62,22 +79,40 @@ def is_suite_task(task: str) -> bool:
 def canonical_task(name: str) -> str:
     if name.startswith("gym:"):
         return name
-    tidy = name.lower().replace("-", "_").replace("/", "_")
+    tidy = name.lower().replace("-", "_").replace("/", "_").removeprefix("manipulation_")
     tidy = "ball_in_cup_catch" if tidy == "cup_catch" else tidy
-    if tidy not in TASKS:
-        raise unknown("task", name, TASKS)
+    if tidy not in TASKS and tidy not in MANIPULATION_TASKS:
+        raise unknown("task", name, [*TASKS, *MANIPULATION_TASKS])
     return tidy
 
 
+def obstacle(mode: str, task: str) -> str | None:
+    """Why this task lacks this single mode, if it does."""
+    if not is_suite_task(task):
+        if mode not in PORTABLE_MODES:
+            return (
+                f"Mode {mode} exists only for dm_control's suite. For {task}, choose from "
+                f"{', '.join(PORTABLE_MODES)}."
+            )
+    elif "shift" in mode and TASKS[task][0] not in SHIFT_RANGES:
+        return f"Mode {mode} exists only for {', '.join(SHIFT_RANGES)}. Use rotate_hard."
+    elif mode in DISTRACTING_MODES and TASKS[task][0] not in DISTRACTING_DOMAINS:
+        return f"Mode {mode} exists only for {', '.join(DISTRACTING_DOMAINS)}. Use video_hard."
+    return None
+
+
 def canonical_mode(name: str, task: str) -> str:
-    mode = name.lower().replace("-", "_").replace("colour", "color")
-    if mode not in MODES:
-        raise unknown("mode", name, MODES)
-    if not is_suite_task(task) and mode != "train":
-        raise SeqaError(f"Mode {mode} changes a dm_control scene, which {task} is not. Use train.")
-    if "shift" in mode and TASKS[task][0] not in SHIFT_RANGES:
-        raise SeqaError(f"Mode {mode} exists only for {', '.join(SHIFT_RANGES)}. Use rotate_hard.")
-    return mode
+    parts = set(name.lower().replace("-", "_").replace("colour", "color").split("+"))
+    for part in sorted(parts):
+        if part.strip() not in MODES:
+            raise unknown("mode", part, MODES)
+        if reason := obstacle(part.strip(), task):
+            raise SeqaError(reason)
+    ordered = [mode for mode in MODES[1:] if mode in map(str.strip, parts)]
+    for family in (COLOR_MODES, CAMERA_MODES, BACKGROUND_MODES):
+        if len(rivals := [part for part in ordered if part in family + DISTRACTING_MODES]) > 1:
+            raise SeqaError(f"Modes {' and '.join(rivals)} change the same thing. Keep one.")
+    return "+".join(ordered) or "train"
 
 
 def action_size(task: str) -> int:

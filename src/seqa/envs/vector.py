@@ -8,9 +8,11 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from seqa.envs.adapter import NO_IMAGE, episode_seed, read_reward, suite_repeat
+from seqa.config import Settings
+from seqa.envs.adapter import read_reward, suite_repeat
 from seqa.envs.contexts import mend_gymnasium
-from seqa.envs.images import has_image
+from seqa.envs.images import NO_IMAGE, Rendered, has_image
+from seqa.envs.numbering import episode_seed, takes_numbers
 from seqa.envs.workers import Outcome
 from seqa.errors import SeqaError
 
@@ -21,9 +23,9 @@ class VectorPool:
     Elsewhere a row waits for the environment's own reset, and that step is no transition.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], action_repeat: int | None) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], settings: Settings) -> None:
         self.env, self.size, core = env, env.num_envs, env.unwrapped
-        if (action_repeat or 1) != (held := suite_repeat(env) or 1):
+        if (action_repeat := settings.action_repeat or 1) != (held := suite_repeat(env) or 1):
             raise SeqaError(
                 f"This vector environment holds an action for {held} frames, not {action_repeat}. "
                 "Repeat actions in a wrapper of each copy, and leave action_repeat out."
@@ -36,10 +38,11 @@ class VectorPool:
             isinstance(core, AsyncVectorEnv)
             and (core.shared_memory or self.mode != AutoresetMode.NEXT_STEP)
         )
-        self.rendered = not has_image(env.single_observation_space)
+        space = env.single_observation_space
+        self.rendered = None if has_image(space) else Rendered(space, settings.state_keys)
         self.single: gymnasium.Env[Any, Any] = gymnasium.Env()
         self.single.action_space = env.single_action_space
-        self.single.observation_space = env.single_observation_space
+        self.single.observation_space = space
         self.latest: list[Any] = []
         self.fresh, self.ended = np.zeros((2, self.size), bool)
         self.actions: dict[int, Any] = {}
@@ -53,11 +56,13 @@ class VectorPool:
                     "autoreset mode, or wrap each copy in AddRenderObservation."
                 )
             self.open(0)
-            self.single.observation_space = spaces.Box(0, 255, np.shape(self.latest[0]), np.uint8)
+            self.single.observation_space = self.rendered.space((env.render() or ())[0])
 
     def look(self, batch: Any) -> None:
-        rows = self.env.render() if self.rendered else iterate(self.env.observation_space, batch)
-        self.latest = list(rows or ())
+        rows = iterate(self.env.observation_space, batch)
+        self.latest = list(
+            map(self.rendered, self.env.render() or (), rows) if self.rendered else rows
+        )
 
     def open(self, seed: int) -> None:
         self.look(self.env.reset(seed=seed)[0])
@@ -66,15 +71,18 @@ class VectorPool:
     def can_start(self, row: int) -> bool:
         return bool(self.seeded or self.fresh[row] or self.mode == AutoresetMode.DISABLED)
 
-    def reset_rows(self, seeds: dict[int, int | None]) -> None:
+    def reset_rows(self, seeds: dict[int, int | None], **options: int) -> None:
         mask = np.isin(np.arange(self.size), list(seeds))
         seed: Any = [seeds.get(row) for row in range(self.size)] if self.seeded else None
-        self.look(self.env.reset(seed=seed, options={"reset_mask": mask})[0])
+        self.look(self.env.reset(seed=seed, options={"reset_mask": mask, **options})[0])
         self.ended[mask] = False
 
     def start(self, seed: int, episodes: dict[int, int]) -> dict[int, Any]:
         rows = [row for row in episodes if self.seeded or not self.fresh[row]]
-        if rows:
+        if self.seeded and takes_numbers(self.env):
+            for row in rows:  # the rows share their options
+                self.reset_rows({row: seed}, episode=episodes[row])
+        elif rows:
             self.reset_rows({row: episode_seed(seed, episodes[row]) for row in rows})
         return {row: self.latest[row] for row in episodes}
 

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqa.envs.adapter import Env, Recipe, read_reward, start_episode
+from seqa.envs.adapter import SUCCESS_KEYS, Env, Recipe, read_reward
+from seqa.envs.numbering import start_episode
 from seqa.errors import SeqaError, describe
 
 
@@ -49,7 +50,7 @@ class LocalWorker:
             self.owned = isinstance(source, Recipe)
             return Outcome(None)
         if command == "start":
-            return Outcome(start_episode(self.env, *args))
+            return Outcome(start_episode(self.env, *args)[0])
         observation, reward, terminated, truncated, info = self.env.step(*args)
         ended = bool(terminated or truncated)
         return Outcome(observation, read_reward(reward), bool(terminated), ended, info)
@@ -162,7 +163,9 @@ def serve(connection: Connection) -> None:
                 worker.send(*request)
                 outcome = worker.receive()
                 # Anything more may not survive the journey.
-                info = {name: value for name, value in outcome.info.items() if np.isscalar(value)}
+                info = {
+                    k: v for k, v in outcome.info.items() if np.isscalar(v) or k in SUCCESS_KEYS
+                }
                 reply = tuple(outcome._replace(info=info))
             except SeqaError as error:
                 reply = describe(error)

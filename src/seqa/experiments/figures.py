@@ -13,7 +13,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from seqa.envs.tasks import is_suite_task
 from seqa.experiments import statistics
-from seqa.experiments.results import Experiment, Protocol
+from seqa.experiments.results import Experiment, Protocol, differing, labelled
+from seqa.resolve import PARTS
 
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -26,17 +27,17 @@ STYLE: dict[Any, Any] = {
 PANEL_WIDTH, PANEL_HEIGHT = 3.3, 2.5
 
 
-def pen(experiment: Experiment, method: str) -> dict[str, Any]:
-    index = experiment.methods.index(method)
+def pen(lines: list[str], line: str) -> dict[str, Any]:
+    index = lines.index(line)
     return {"color": f"C{index % 10}", "linestyle": ("-", "--", ":", "-.")[index // 10 % 4]}
 
 
-def grid(experiment: Experiment, panels: int) -> tuple[Figure, list[Axes]]:
+def grid(lines: list[str], panels: int) -> tuple[Figure, list[Axes]]:
     """Panels, three a row, above one legend."""
     columns, rows = min(panels, 3), math.ceil(panels / 3)
     width = max(PANEL_WIDTH * columns, 6.0)
-    across = max(1, int(width / (0.7 + 0.07 * max(map(len, experiment.methods)))))
-    legend = 0.2 * math.ceil(len(experiment.methods) / across)
+    across = max(1, int(width / (0.7 + 0.07 * max(map(len, lines)))))
+    legend = 0.2 * math.ceil(len(lines) / across)
     height = PANEL_HEIGHT * rows + legend + 0.4
     figure = Figure((width, height))
     margins = {"left": 0.65 / width, "right": 0.98, "top": 1 - 0.3 / height}
@@ -47,8 +48,8 @@ def grid(experiment: Experiment, panels: int) -> tuple[Figure, list[Axes]]:
         panel.yaxis.set_major_locator(MaxNLocator(4))
         panel.xaxis.set_label_coords(0.5, -0.15)
         panel.yaxis.set_label_coords(-0.42 * columns / (width - 1.4), 0.5)
-    handles = [Line2D([], [], **pen(experiment, method)) for method in experiment.methods]
-    figure.legend(handles, experiment.methods, loc="lower center", ncols=across, frameon=False)
+    handles = [Line2D([], [], **pen(lines, line)) for line in lines]
+    figure.legend(handles, lines, loc="lower center", ncols=across, frameon=False)
     return figure, axes
 
 
@@ -59,7 +60,7 @@ def learning_curves(experiment: Experiment, curve: str) -> Figure:
         for t in experiment.tasks
         if any(r.task == t and r.curves.get(curve) for r in experiment.runs)
     ]
-    figure, axes = grid(experiment, len(tasks))
+    figure, axes = grid(experiment.methods, len(tasks))
     for task, panel in zip(tasks, axes, strict=True):
         for method in experiment.methods:
             seeds = [
@@ -69,7 +70,7 @@ def learning_curves(experiment: Experiment, curve: str) -> Figure:
             if not steps:
                 continue
             returns = np.array([[seed[step] for step in steps] for seed in seeds])
-            mean, style = returns.mean(0), pen(experiment, method)
+            mean, style = returns.mean(0), pen(experiment.methods, method)
             panel.plot(steps, mean, linewidth=1.3, marker="." if len(steps) < 8 else "", **style)
             if len(seeds) > 1:
                 error = returns.std(0, ddof=1) / math.sqrt(len(seeds))
@@ -84,15 +85,50 @@ def learning_curves(experiment: Experiment, curve: str) -> Figure:
     return figure
 
 
+def setting_curves(experiment: Experiment, protocol: Protocol, name: str) -> Figure:
+    """The score against one swept setting. Each line holds all the others still."""
+    others = [other for other in experiment.swept() if other != name]
+    parts = [part for part in PARTS[1:] if part in differing(r.settings for r in experiment.runs)]
+    points: dict[str, dict[str, dict[Any, list[float]]]] = {}
+    for run in experiment.runs:
+        if protocol in run.scores and name in run.settings:
+            algo, value = run.settings["algo"], run.settings[name]
+            held = [other for other in (*parts, *others) if other in run.settings]
+            line = labelled(experiment.shape.names.get(algo, algo), run.settings, held)
+            place = value if type(value) in (int, float) else str(value)
+            series = points.setdefault(run.task, {}).setdefault(line, {})
+            series.setdefault(place, []).append(run.scores[protocol])
+    lines = list(dict.fromkeys(line for task in points.values() for line in task))
+    figure, axes = grid(lines, len(points))
+    for (task, by_line), panel in zip(points.items(), axes, strict=True):
+        values = {value for series in by_line.values() for value in series}
+        numeric = not any(isinstance(value, str) for value in values)
+        order = sorted(values, key=lambda value: (isinstance(value, str), value))
+        places = {value: value if numeric else index for index, value in enumerate(order)}
+        for line, series in by_line.items():
+            shown = [value for value in order if value in series]
+            means = [np.mean(series[value]) for value in shown]
+            errors = [statistics.standard_error(series[value]) or 0 for value in shown]
+            panel.errorbar(
+                [places[v] for v in shown], means, errors, marker="o", **pen(lines, line)
+            )
+        if numeric and 0 < 4 * order[0] <= order[-1]:
+            panel.set_xscale("log")
+            panel.minorticks_off()
+        panel.set_xticks(list(places.values()), list(map(str, order)))
+        panel.set(title=task, xlabel=name, ylabel=f"return: {protocol.mode}")
+    return figure
+
+
 def aggregates(
     experiment: Experiment, protocol: Protocol, iqms: dict[str, statistics.Estimate]
 ) -> Figure:
-    figure, (left, right) = grid(experiment, 2)
+    figure, (left, right) = grid(experiment.methods, 2)
     _, scores = experiment.comparable(protocol)
     everything = np.concatenate([task for tasks in scores.values() for task in tasks])
     thresholds = np.linspace(min(0, everything.min()), everything.max(), 200)
     for position, (method, iqm) in enumerate(iqms.items()):
-        style = pen(experiment, method)
+        style = pen(experiment.methods, method)
         left.plot([iqm.low, iqm.high], [-position] * 2, linewidth=3, **style)
         left.plot(iqm.value, -position, "k|")
         right.plot(thresholds, statistics.profile(scores[method], thresholds), **style)

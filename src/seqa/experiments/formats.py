@@ -71,7 +71,9 @@ def scores_csv(experiments: list[Experiment]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     columns = "method task seed preset steps frames overlays mode test_data episodes rendering"
-    writer.writerow([*columns.split(), "mean_return", "seconds", "hardware", "run"])
+    writer.writerow(
+        [*columns.split(), "mean_return", "seconds", "hardware", "run", "success", "policy"]
+    )
     for experiment in experiments:
         for run in experiment.runs:
             budget = [experiment.preset, experiment.steps, run.frames]
@@ -90,6 +92,8 @@ def scores_csv(experiments: list[Experiment]) -> str:
                     round(run.seconds),
                     run.hardware,
                     run.name,
+                    run.successes.get(protocol),
+                    "best" if experiment.shape.best else "last",
                 ]
                 writer.writerow(map(spreadsheet_text, row))
     return text.getvalue()

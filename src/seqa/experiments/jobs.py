@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import signal
 import sys
 from pathlib import Path
@@ -38,6 +39,8 @@ class Job:
         for name, value in self.chosen.items():
             if isinstance(value, list):
                 words += [flag(name), *map(str, value)]
+            elif isinstance(value, dict):
+                words += [flag(name), *(f"{k}={json.dumps(v)}" for k, v in value.items())]
             elif value is not None:
                 words.append(f"{flag(name)}={value}")
         return words

@@ -1,31 +1,22 @@
 """One self-contained page for a folder of runs, with the same tables and figures as files."""
 
-import base64
 import dataclasses
 import re
-from importlib import resources
 from pathlib import Path
 
-import jinja2
 from matplotlib.figure import Figure
 
 from seqa.errors import SeqaError
-from seqa.experiments import figures, formats, statistics, tables
-from seqa.experiments.results import Experiment, read_results
+from seqa.experiments import figures, formats, pages, statistics, tables
+from seqa.experiments.results import Experiment, Shape, read_results
 from seqa.experiments.tables import Table
 from seqa.files import write_atomically
-
-SIGNATURE = b"<title>seqa report"
 
 
 @dataclasses.dataclass
 class Picture:
     caption: str
     png: bytes
-
-    @property
-    def source(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
 
 
 @dataclasses.dataclass
@@ -52,6 +43,14 @@ def build_section(experiment: Experiment, folder: Path) -> Section:
     across_tasks = []
     for protocol in experiment.protocols:
         section.tables.append(tables.score_table(experiment, protocol))
+        if (rates := tables.score_table(experiment, protocol, success=True)).rows:
+            section.tables.append(rates)
+        for name in experiment.swept():
+            if any(protocol in run.scores and name in run.settings for run in experiment.runs):
+                keep(
+                    f"setting {name}: {protocol}",
+                    figures.setting_curves(experiment, protocol, name),
+                )
         tasks, scores = experiment.comparable(protocol)
         if tasks and len(experiment.runs) > 1:
             iqms = {
@@ -60,7 +59,12 @@ def build_section(experiment: Experiment, folder: Path) -> Section:
             }
             across_tasks.append(tables.aggregate_table(experiment, protocol, iqms))
             keep(f"aggregates: {protocol}", figures.aggregates(experiment, protocol, iqms))
-    summaries = (tables.retention_table, tables.time_table, tables.settings_table)
+    summaries = (
+        tables.retention_table,
+        tables.cost_table,
+        tables.departures_table,
+        tables.settings_table,
+    )
     section.tables += across_tasks + [
         table for make in summaries if (table := make(experiment)).rows
     ]
@@ -72,19 +76,18 @@ def build_section(experiment: Experiment, folder: Path) -> Section:
 
 
 def check_ownership(out: Path) -> None:
-    page = out / "index.html"
-    if page.is_file() and SIGNATURE in page.read_bytes():
+    if pages.is_ours(out / "index.html", "report"):
         return
     for name in ("index.html", "scores.csv", "tables.md", "tables.tex"):
         if (out / name).exists():
             raise SeqaError(f"{out / name} is not part of a seqa report. Give another --out.")
 
 
-def write_report(root: Path, out: Path) -> None:
-    experiments, left_out = read_results(root)
+def write_report(root: Path, out: Path, shape: Shape) -> None:
+    experiments, left_out = read_results(root, shape)
     check_ownership(out)
     for stale in (out / "figures").glob("*"):  # they would pass for current ones
-        if re.fullmatch(r".+-\d+-(curves|aggregates)-.+\.(png|pdf)", stale.name):
+        if re.fullmatch(r".+-\d+-(curves|aggregates|setting)-.+\.(png|pdf)", stale.name):
             stale.unlink()
     with figures.style():
         sections = [build_section(experiment, out / "figures") for experiment in experiments]
@@ -92,11 +95,8 @@ def write_report(root: Path, out: Path) -> None:
         table = Table("Not in the tables", ["run", "why"], [list(entry) for entry in left_out])
         sections.insert(0, Section("Missing and unfinished runs", [table]))
     titled = [(section.title, table) for section in sections for table in section.tables]
-    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     files = {
-        "index.html": jinja2.Template(template, autoescape=True).render(
-            name=root.resolve().name, sections=sections
-        ),
+        "index.html": pages.render("report.html", name=root.resolve().name, sections=sections),
         "scores.csv": formats.scores_csv(experiments),
         "tables.md": "\n".join(formats.markdown(*entry) for entry in titled),
         "tables.tex": "\n".join(formats.latex(*entry) for entry in titled),

@@ -1,10 +1,11 @@
 """Reading a folder of runs, and deciding which of them may be pooled."""
 
 import dataclasses
+import functools
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from seqa.algorithms import BUILT_IN
 from seqa.config import Settings
 from seqa.envs.tasks import MODES, PAPER_TASKS, default_action_repeat
-from seqa.errors import SeqaError
+from seqa.errors import SeqaError, unknown
 from seqa.files import read_json
 from seqa.resolve import PARTS
 from seqa.training.run import PLAN_FILE, STILL_FILE, RunFolder, find_runs
@@ -22,7 +23,7 @@ EPISODES_CURVE = "training episodes"
 CURVE_POINTS = 50
 ABSENT = "absent"
 BY_TASK = {"action_repeat", "camera_size"}  # tasks have their own
-NOT_IDENTITY = {"seed", "task", "chosen"} | {
+NOT_IDENTITY = {"seed", "task", "chosen", "env_kwargs"} | {
     n for n, (_, rule) in Settings.schema().items() if rule.role != "training"
 }
 
@@ -54,7 +55,36 @@ class Run:
     scores: dict[Protocol, float]
     curves: dict[str, dict[int, float]]
     still: Path
+    successes: dict[Protocol, float]
+    facts: dict[str, Any]  # its system.json and status.json
     method: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """What the user asked of a report. A method is named by its label, or by its algorithm."""
+
+    methods: Sequence[str] = ()
+    names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    reference: str | None = None
+    best: bool = False
+
+    def rank(self, run: Run) -> int | None:
+        """Its place among the chosen methods, or None if it is left out."""
+        if not self.methods:
+            return [*BUILT_IN, run.settings["algo"]].index(run.settings["algo"])
+        known = (run.method, run.settings["algo"], self.name(run))
+        return next((i for i, name in enumerate(self.methods) if name in known), None)
+
+    def name(self, run: Run) -> str:
+        algo = run.settings["algo"]
+        return self.names.get(run.method, self.names.get(algo, algo) + run.method[len(algo) :])
+
+    def check(self, runs: list[Run]) -> None:
+        known = dict.fromkeys(n for r in runs for n in (r.method, r.settings["algo"], self.name(r)))
+        for name in (*self.methods, *self.names, *filter(None, [self.reference])):
+            if name not in known:
+                raise unknown("method", name, known)
 
 
 @dataclasses.dataclass
@@ -64,41 +94,64 @@ class Experiment:
     preset: str
     steps: int
     runs: list[Run]
+    shape: Shape
 
     def __post_init__(self) -> None:
-        label_tasks(self.runs)
-        label_methods(self.runs)
-        order = {name: index for index, name in enumerate(BUILT_IN)}
-        ranked = sorted(
-            self.runs, key=lambda r: (order.get(r.settings["algo"], len(order)), r.method)
-        )
-        self.methods = list(dict.fromkeys(run.method for run in ranked))
+        shape = self.shape
+        self.runs.sort(key=lambda run: (shape.rank(run), run.method))
+        if len({shape.name(run) for run in self.runs}) < len({run.method for run in self.runs}):
+            raise SeqaError("--rename gives two methods one name. Give each its own.")
+        default = None if shape.methods else "seqa"
+        wanted = shape.reference or default
+        exact = [run for run in self.runs if wanted in (run.method, shape.name(run))]
+        alike = [run for run in self.runs if wanted == run.settings["algo"]]
+        self.reference = shape.name([*exact, *alike, *self.runs][0])
+        for run in self.runs:
+            run.method = shape.name(run)
+        self.methods = list(dict.fromkeys(run.method for run in self.runs))
         present = {run.task for run in self.runs}
         self.tasks = [t for t in PAPER_TASKS if t in present] + sorted(present - set(PAPER_TASKS))
         self.seeds = sorted({run.seed for run in self.runs})
         protocols = {protocol for run in self.runs for protocol in run.scores}
-        self.protocols = sorted(protocols, key=lambda p: (MODES.index(p.mode), p))
+        self.protocols = sorted(protocols, key=lambda p: (mode_order(p.mode), p))
         self.cells: dict[tuple[str, str], list[Run]] = defaultdict(list)
         for run in sorted(self.runs, key=lambda run: run.seed):
             self.cells[run.method, run.task].append(run)
 
     @property
     def title(self) -> str:
-        return f"Preset {self.preset}, {self.steps:,} steps"
+        policy = "best" if self.shape.best else "last"
+        return f"Preset {self.preset}, {self.steps:,} steps, each run's {policy} policy"
 
-    def scores(self, method: str, task: str, protocol: Protocol) -> list[float]:
-        return [run.scores[protocol] for run in self.cells[method, task] if protocol in run.scores]
+    def scores(
+        self, method: str, task: str, protocol: Protocol, success: bool = False
+    ) -> list[float]:
+        held = (run.successes if success else run.scores for run in self.cells[method, task])
+        return [scores[protocol] for scores in held if protocol in scores]
 
-    def comparable(self, protocol: Protocol) -> tuple[list[str], dict[str, list[np.ndarray]]]:
+    def comparable(
+        self, protocol: Protocol, success: bool = False
+    ) -> tuple[list[str], dict[str, list[np.ndarray]]]:
         """The tasks that all scored methods share, and each method's scores on them."""
-        methods = [m for m in self.methods if any(self.scores(m, t, protocol) for t in self.tasks)]
-        tasks = [t for t in self.tasks if all(self.scores(m, t, protocol) for m in methods)]
-        return tasks, {m: [np.array(self.scores(m, t, protocol)) for t in tasks] for m in methods}
+        scores = functools.partial(self.scores, protocol=protocol, success=success)
+        methods = [m for m in self.methods if any(scores(m, t) for t in self.tasks)]
+        tasks = [t for t in self.tasks if all(scores(m, t) for m in methods)]
+        return tasks, {m: [np.array(scores(m, t)) for t in tasks] for m in methods}
+
+    def swept(self) -> list[str]:
+        """The settings that take several values within one algorithm and task."""
+        groups = grouped(self.runs, lambda r: str([r.task, *map(r.settings.get, PARTS)]))
+        names = {name for group in groups for name in differing(r.settings for r in group)}
+        return sorted(names - {"source"})
 
     def gaps(self) -> Iterator[tuple[str, str]]:
         for (method, task), runs in list(self.cells.items()):
             if runs and (missing := sorted(set(self.seeds) - {run.seed for run in runs})):
                 yield f"{task}, {method} ({self.title})", f"no finished run with seeds {missing}"
+
+
+def mode_order(mode: str) -> list[int]:
+    return [mode.count("+"), *(MODES.index(part) for part in mode.split("+"))]
 
 
 def differing(groups: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -164,7 +217,7 @@ def read_curves(folder: RunFolder, steps: int) -> dict[str, dict[int, float]]:
     return curves
 
 
-def read_run(folder: RunFolder, name: str) -> Run:
+def read_run(folder: RunFolder, name: str, best: bool) -> Run:
     config, status = folder.config(), folder.status()
     steps, task = config["steps"], config["task"]
     if not folder.is_finished(steps):
@@ -176,11 +229,14 @@ def read_run(folder: RunFolder, name: str) -> Run:
     settings["precision"] = system.get("precision", settings["precision"])
     if system.get("method_source"):
         settings["source"] = system["method_source"]
+    step = (folder.best() or {}).get("step") if best else steps
     scores = {
-        Protocol(s["mode"], s["test_data"], len(s["returns"]), s["rendering"]): s["mean"]
+        Protocol(s["mode"], s["test_data"], len(s["returns"]), s["rendering"]): s
         for s in folder.scores()
-        if s["step"] == steps and math.isfinite(s["mean"])
+        if s["step"] == step and math.isfinite(s["mean"])
     }
+    if best and not scores:
+        raise SeqaError("it has no score of a best policy: run `seqa eval --best`")
     hardware = system["gpu"] or f"{system['cpu']}, threads: {system['threads']}"
     frames, curves = steps * config["action_repeat"], read_curves(folder, steps)
     return Run(
@@ -188,17 +244,19 @@ def read_run(folder: RunFolder, name: str) -> Run:
         task,
         config["seed"],
         settings,
-        system.get("environment", {}),
+        system.get("environment", {}) | (config.get("env_kwargs") or {}),
         frames,
         status["seconds"],
         hardware,
-        scores,
+        {protocol: score["mean"] for protocol, score in scores.items()},
         curves,
         folder.path / STILL_FILE,
+        {protocol: score["success"] for protocol, score in scores.items() if "success" in score},
+        system | status,
     )
 
 
-def read_results(root: Path) -> tuple[list[Experiment], list[tuple[str, str]]]:
+def read_results(root: Path, shape: Shape) -> tuple[list[Experiment], list[tuple[str, str]]]:
     """The experiments, and each run that is not in them with the reason."""
     budgets: dict[tuple[str, int], list[Run]] = defaultdict(list)
     left_out = []
@@ -206,7 +264,7 @@ def read_results(root: Path) -> tuple[list[Experiment], list[tuple[str, str]]]:
     folders = {folder.path.relative_to(root).as_posix(): folder for folder in find_runs(root)}
     for name, folder in folders.items():
         try:
-            run = read_run(folder, name)
+            run = read_run(folder, name, shape.best)
         except (SeqaError, KeyError) as error:
             left_out.append(
                 (name, str(error) if isinstance(error, SeqaError) else f"lacks {error}")
@@ -222,5 +280,13 @@ def read_results(root: Path) -> tuple[list[Experiment], list[tuple[str, str]]]:
         left_out += [(name, "planned, never started") for name in planned if name not in folders]
     if not budgets and not left_out:
         raise SeqaError(f"{root} holds no runs. Name the --out of `seqa train` or `seqa sweep`.")
-    experiments = [Experiment(*budget, runs) for budget, runs in sorted(budgets.items())]
+    for runs in budgets.values():
+        label_tasks(runs)
+        label_methods(runs)
+    shape.check([run for runs in budgets.values() for run in runs])
+    experiments = [
+        Experiment(*budget, chosen, shape)
+        for budget, runs in sorted(budgets.items())
+        if (chosen := [run for run in runs if shape.rank(run) is not None])
+    ]
     return experiments, left_out + [gap for experiment in experiments for gap in experiment.gaps()]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 Scores = Sequence[np.ndarray]
 RESAMPLES = 2000
@@ -21,6 +22,34 @@ class Estimate(NamedTuple):
 
 def standard_error(values: Sequence[float]) -> float | None:
     return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None
+
+
+def squared_errors(scores: Scores) -> list[tuple[float, int]] | None:
+    """Each task's part in the squared error of the mean over tasks, with its degrees of freedom."""
+    if any(len(task) < 2 for task in scores):
+        return None
+    return [(task.var(ddof=1) / len(task) / len(scores) ** 2, len(task) - 1) for task in scores]
+
+
+def overall(scores: Scores) -> float:
+    return float(np.mean([task.mean() for task in scores]))
+
+
+def overall_error(scores: Scores) -> float | None:
+    parts = squared_errors(scores)
+    return None if parts is None else math.sqrt(sum(part for part, _ in parts))
+
+
+def leads(ours: Scores, theirs: Scores) -> bool:
+    """Whether Welch's 95% interval for the difference of the means lies above 0."""
+    first, second = squared_errors(ours), squared_errors(theirs)
+    if first is None or second is None:
+        return False
+    lead, variance = overall(ours) - overall(theirs), sum(part for part, _ in first + second)
+    if not variance:
+        return lead > 0
+    freedom = 1 / sum((part / variance) ** 2 / count for part, count in first + second)
+    return bool(lead > special.stdtrit(freedom, 0.975) * math.sqrt(variance))
 
 
 def iqm(scores: Scores) -> np.ndarray:

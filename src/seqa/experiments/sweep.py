@@ -11,7 +11,7 @@ from typing import Any
 from seqa.accelerate import choose_precision
 from seqa.config import flag
 from seqa.envs import gl
-from seqa.envs.adapter import make_registered
+from seqa.envs.adapter import Recipe
 from seqa.envs.modes import Mode
 from seqa.envs.tasks import is_suite_task
 from seqa.errors import SeqaError, gigabytes
@@ -70,10 +70,11 @@ def check_folders(jobs: list[Job], placement: backends.Placement) -> None:
     source: Callable[..., str | None] = functools.cache(provenance.source)
     for job in jobs:
         kind, s = resolve(job.settings)
-        if s.task not in environments and not is_suite_task(s.task):
-            with make_registered(s.task) as env:
-                environments[s.task] = provenance.environment(env, s.task)
-        identity: dict[str, Any] = {"environment": environments.get(s.task, {})}
+        recipe = Recipe.of(s, Mode("train"))
+        if repr(recipe) not in environments and not is_suite_task(s.task):
+            with recipe.make_plain() as env:
+                environments[repr(recipe)] = provenance.environment(env, s.task)
+        identity: dict[str, Any] = {"environment": environments.get(repr(recipe), {})}
         identity["method_source"] = source(kind, s.learner_kind)
         # A cluster's nodes resolve `auto` themselves.
         if RunFolder(job.folder).exists() and (

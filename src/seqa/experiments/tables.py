@@ -2,11 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 
+import numpy as np
+
+from seqa.errors import gigabytes
 from seqa.experiments import published, statistics
-from seqa.experiments.results import Experiment, Protocol
+from seqa.experiments.results import Experiment, Protocol, Run, grouped
 from seqa.experiments.statistics import Estimate
 from seqa.training.progress import duration
 
@@ -29,52 +32,54 @@ def decimals(values: Iterable[float]) -> int:
     return max(0, 2 - math.floor(math.log10(largest))) if largest else 0
 
 
-def mean_and_error(values: list[float], seeds: int, digits: int) -> str:
-    if not values:
-        return MISSING
-    error = statistics.standard_error(values)
-    text = f"{fmean(values):.{digits}f}" + ("" if error is None else f" ± {error:.{digits}f}")
-    return text if len(values) == seeds else f"{text} (n={len(values)})"
+def mean_and_error(scores: statistics.Scores, seeds: int, digits: int) -> str:
+    error, fewest = statistics.overall_error(scores), min(map(len, scores))
+    text = f"{statistics.overall(scores):.{digits}f}"
+    text += "" if error is None else f" ± {error:.{digits}f}"
+    return text if fewest == seeds else f"{text} (n={fewest})"
 
 
-def score_table(experiment: Experiment, protocol: Protocol) -> Table:
-    shared, by_method = experiment.comparable(protocol)
-    methods = list(by_method)
-    note = f"Mean ± standard error over seeds {experiment.seeds}; n marks a cell with fewer."
-    table = Table(
-        str(protocol),
-        ["task", *methods, "margin"],
-        [],
-        f"{note} Margin: the best over the runner-up.",
+def score_table(experiment: Experiment, protocol: Protocol, success: bool = False) -> Table:
+    shared, by_method = experiment.comparable(protocol, success)
+    methods, reference = list(by_method), experiment.reference
+    note = (
+        f"Mean ± standard error over seeds {experiment.seeds}; n marks a cell with fewer. Bold: "
+        "ahead of every other method by Welch's 95% interval. Margin: over the best other method."
     )
+    title = f"{protocol}: success rate" if success else str(protocol)
+    table = Table(title, ["task", *methods, f"margin of {reference}"], [], note)
     if untrained := {
-        r.method for r in experiment.runs if r.settings["random_steps"] >= experiment.steps
+        run.method
+        for run in experiment.runs
+        if run.settings["random_steps"] >= experiment.steps and not run.settings.get("init")
     }:
         table.note += f" Untrained, having taken only random steps: {', '.join(sorted(untrained))}."
 
-    def add_row(name: str, cells: list[str], means: dict[int, float]) -> None:
-        first, *others = sorted(means, key=lambda column: -means[column])
+    def add_row(name: str, scores: Mapping[str, statistics.Scores]) -> None:
+        means = {method: statistics.overall(runs) for method, runs in scores.items()}
+        digits = 2 if success else decimals(means.values())
+        first, *others = sorted(means, key=lambda method: -means[method])
+        if others and all(statistics.leads(scores[first], scores[other]) for other in others):
+            table.best.add((len(table.rows), 1 + methods.index(first)))
         margin = MISSING
-        if others:
-            table.best.add((len(table.rows), first + 1))
-            lead, base = means[first] - means[others[0]], means[others[0]]
-            margin = f"{lead:.{decimals(means.values())}f}"
-            margin += f" ({lead / base:.0%})" if base > 0 else ""
+        if others and reference in means:
+            base = max(mean for method, mean in means.items() if method != reference)
+            lead = means[reference] - base
+            margin = f"{lead:.{digits}f}" + (f" ({lead / base:.0%})" if base > 0 else "")
+        seeds = len(experiment.seeds)
+        cells = [
+            mean_and_error(scores[m], seeds, digits) if m in scores else MISSING for m in methods
+        ]
         table.rows.append([name, *cells, margin])
 
     for task in experiment.tasks:
-        scores = [experiment.scores(method, task, protocol) for method in methods]
-        if means := {column: fmean(values) for column, values in enumerate(scores) if values}:
-            seeds, digits = len(experiment.seeds), decimals(means.values())
-            add_row(task, [mean_and_error(values, seeds, digits) for values in scores], means)
-    add_published(table, protocol.mode, {run.settings["algo"] for run in experiment.runs})
-    if len(shared) > 1:
-        overall = [fmean(task.mean() for task in scores) for scores in by_method.values()]
-        add_row(
-            f"mean of {len(shared)} tasks",
-            [f"{mean:.{decimals(overall)}f}" for mean in overall],
-            dict(enumerate(overall)),
-        )
+        found = {method: experiment.scores(method, task, protocol, success) for method in methods}
+        if any(found.values()):
+            add_row(task, {method: [np.array(runs)] for method, runs in found.items() if runs})
+    if not success:
+        add_published(table, protocol.mode, {run.settings["algo"] for run in experiment.runs})
+    if methods and len(shared) > 1:
+        add_row(f"mean of {len(shared)} tasks", by_method)
         table.rows[-1] += [""] * (len(table.header) - len(table.rows[-1]))
     return table
 
@@ -104,11 +109,13 @@ def with_interval(estimate: Estimate, digits: int, *methods: statistics.Scores) 
 
 def aggregate_table(experiment: Experiment, protocol: Protocol, iqms: dict[str, Estimate]) -> Table:
     tasks, scores = experiment.comparable(protocol)
-    leader = max(iqms, key=lambda method: iqms[method].value)
+    leader = experiment.reference
     rows, digits = [], decimals(iqm.value for iqm in iqms.values())
     for method, iqm in iqms.items():
-        chance = statistics.bootstrap(statistics.improvement, scores[leader], scores[method])
-        odds = "" if method == leader else with_interval(chance, 2, scores[leader], scores[method])
+        odds = ""
+        if method != leader and leader in scores:
+            pair = scores[leader], scores[method]
+            odds = with_interval(statistics.bootstrap(statistics.improvement, *pair), 2, *pair)
         rows.append([method, with_interval(iqm, digits, scores[method]), odds])
     note = f"Over {', '.join(tasks)}, with 95% stratified bootstrap intervals,"
     note += " which are too narrow with few seeds."
@@ -145,18 +152,40 @@ def retention_table(experiment: Experiment) -> Table:
     )
 
 
-def time_table(experiment: Experiment) -> Table:
+def cost_table(experiment: Experiment) -> Table:
+    def most(runs: list[Run], fact: str, words: Callable[[int], str]) -> str:
+        largest = max(run.facts.get(fact, 0) for run in runs)
+        return words(largest) if largest else MISSING
+
     rows = []
-    for method in experiment.methods:
-        runs = [run for run in experiment.runs if run.method == method]
-        for hardware in sorted({run.hardware for run in runs}):
-            seconds = [run.seconds for run in runs if run.hardware == hardware]
-            speed = experiment.steps / max(fmean(seconds), 1e-9)
-            rows.append(
-                [method, hardware, str(len(seconds)), duration(fmean(seconds)), f"{speed:.1f}"]
-            )
-    header = ["method", "hardware", "runs", "time a run", "steps/s"]
-    return Table("Wall-clock time", header, rows, "Evaluation during training is included.")
+    for runs in grouped(experiment.runs, lambda run: str([run.method, run.hardware])):
+        seconds = fmean(run.seconds for run in runs)
+        timing = [duration(seconds), f"{experiment.steps / max(seconds, 1e-9):.1f}"]
+        sizes = [most(runs, "parameters", "{:,}".format)]
+        sizes += [most(runs, fact, gigabytes) for fact in ("peak_memory", "peak_gpu_memory")]
+        rows.append([runs[0].method, runs[0].hardware, str(len(runs)), *timing, *sizes])
+    header = ["method", "hardware", "runs", "time a run", "steps/s", "parameters"]
+    note = "Time includes evaluation during training. Parameters are those that train, without "
+    note += (
+        "target networks. Sizes are the largest among the runs; memory is the training process's."
+    )
+    return Table("Time and size", [*header, "peak memory", "on the GPU"], rows, note)
+
+
+def departures_table(experiment: Experiment) -> Table:
+    def changes(run: Run) -> list[str]:
+        if (recorded := run.facts.get("departures")) is None:
+            return ["not recorded"]
+        return [f"{name}={value}" for name, value in recorded.items()]
+
+    rows = [
+        [
+            runs[0].method,
+            ", ".join(dict.fromkeys(c for run in runs for c in changes(run))) or "none",
+        ]
+        for runs in grouped(experiment.runs, lambda run: run.method)
+    ]
+    return Table(f"Changes to preset {experiment.preset}", ["method", "settings"], rows)
 
 
 def settings_table(experiment: Experiment) -> Table:

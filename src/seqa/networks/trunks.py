@@ -11,7 +11,7 @@ def first_layers(channels: list[int], s: Settings) -> ConvStack:
 
 
 def plain_trunk(s: Settings) -> ConvStack:
-    layers = first_layers([3 * s.frame_stack] + [s.conv_channels] * s.conv_layers, s)
+    layers = first_layers([3 * s.planes] + [s.conv_channels] * s.conv_layers, s)
     if s.last_relu:
         layers.append(nn.ReLU(inplace=True))
     return layers
@@ -23,7 +23,7 @@ class PerFrameTrunk(nn.Module):
     def __init__(self, settings: Settings, layers: int) -> None:
         super().__init__()
         width, strides, init = settings.conv_channels, settings.strides, settings.conv_init
-        self.frames = settings.frame_stack
+        self.frames = settings.planes
         self.single = first_layers([3] + [width // 2] * layers, settings)
         self.relu = nn.ReLU(inplace=True)
         channels = [self.frames * (width // 2)] + [width] * (settings.conv_layers - layers)

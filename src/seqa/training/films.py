@@ -11,34 +11,31 @@ from PIL import Image
 
 from seqa import media
 from seqa.config import Rendering
-from seqa.envs.adapter import Recipe
+from seqa.envs.adapter import AnyEnv, Recipe
 from seqa.envs.modes import Mode
-from seqa.envs.workers import WorkerPool
 from seqa.policy import Policy
 from seqa.replay import Observation
-from seqa.training.evaluation import SEED_OFFSET, play, undisturbed
+from seqa.training.evaluation import SEED_OFFSET, Evaluator, play, undisturbed
 
 PANEL_PIXELS = 240
 
 
-@torch.no_grad()
 def panels(policy: Policy, observation: Observation, side: int) -> media.Pixels:
-    method = policy.method
-    pixels, state = (tensor.to(policy.device) for tensor in observation)
-    images = method.acting_view(pixels)
-    mask = method.explain(images, state, method.mean_action(pixels, state))[0]
-    frame = images[0, -3:]
+    """A row for each camera."""
+    masks = policy.attention(observation)[0]
+    views = policy.method.acting_view(observation.pixels)[0].split(3)[-len(masks) :]
+    frame, mask = torch.cat(views, 1), masks.flatten(0, 1)
     strip = torch.cat([frame, mask.expand(3, -1, -1), frame * mask], 2)
     zoom = max(1, side // frame.shape[-1])
     strip = strip.repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
-    return (255 * strip).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
+    return (255 * strip).round().byte().permute(1, 2, 0).contiguous().numpy()
 
 
 def watch(
-    policy: Policy, mode: Mode, rendering: Rendering, episode: int
+    policy: Policy, mode: Mode, rendering: Rendering, episode: int, env: AnyEnv | None = None
 ) -> Generator[Observation, None, None]:
-    pool = WorkerPool([Recipe.of(policy.settings, mode, rendering)])
-    with undisturbed(policy), contextlib.closing(pool):
+    recipe = Recipe.of(policy.settings, mode, rendering)
+    with undisturbed(policy), Evaluator(1, env=env) as crew, crew.hired(policy, recipe, 1) as pool:
         for moment in play(policy, pool, [episode], policy.settings.seed + SEED_OFFSET):
             if not moment.outcome.ended:
                 yield Observation(*(tensor[None] for tensor in moment.observation))
@@ -54,10 +51,28 @@ def film(
         media.write_video(out, frames, rate=25)
 
 
-def still(policy: Policy, mode: Mode) -> bytes:
+def still(policy: Policy, mode: Mode, env: AnyEnv | None) -> bytes:
     """A PNG of an early moment of the first episode, for the report."""
-    with contextlib.closing(watch(policy, mode, policy.settings.rendering, 1)) as observations:
+    with contextlib.closing(watch(policy, mode, policy.settings.rendering, 1, env)) as observations:
         *_, last = itertools.islice(observations, 30)
     content = io.BytesIO()
     Image.fromarray(panels(policy, last, 1)).save(content, "PNG")
     return content.getvalue()
+
+
+def loop(policy: Policy, mode: Mode, rendering: Rendering, steps: int) -> bytes:
+    """The first episode's start as an animated WebP, which any browser plays."""
+    with contextlib.closing(watch(policy, mode, rendering, 1)) as observations:
+        seen = itertools.islice(observations, steps)
+        first, *rest = (Image.fromarray(panels(policy, moment, 1)) for moment in seen)
+    content = io.BytesIO()
+    first.save(
+        content, "WEBP", save_all=True, append_images=rest, duration=60, lossless=True, method=0
+    )
+    return content.getvalue()
+
+
+def first_frame(policy: Policy, mode: Mode, env: AnyEnv | None = None) -> Observation:
+    """Raises now what this mode would raise later."""
+    with contextlib.closing(watch(policy, mode, policy.settings.rendering, 1, env)) as observations:
+        return next(observations)

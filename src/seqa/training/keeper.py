@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from seqa.algorithms.sac import trainable
 from seqa.envs.control import ControlEnv
 from seqa.errors import SeqaError, describe
-from seqa.policy import FILE_NAME
+from seqa.files import BEST_POLICY_FILE, POLICY_FILE, write_json
+from seqa.resolve import departures
 from seqa.training import resources
 from seqa.training.checkpoints import Checkpoints
 from seqa.training.run import RunFolder
@@ -23,7 +25,7 @@ class Keeper:
 
     def adopt_policy(self) -> None:
         """Take the folder's latest policy, if it has trained. This needs no lock."""
-        if self.folder.has_trained() and (path := self.folder.path / FILE_NAME).exists():
+        if self.folder.has_trained() and (path := self.folder.path / POLICY_FILE).exists():
             # Acting is float32 whatever the training's precision was.
             identity = {k: v for k, v in self.state.identity.items() if k != "precision"}
             self.folder.check(self.state.settings, identity)
@@ -38,7 +40,7 @@ class Keeper:
         folder.check(settings, state.identity)
         if ahead or folder.is_finished(settings.steps):
             stage = folder.stage(settings.steps)
-            state.policy.adopt(stage if ahead and stage.exists() else folder.path / FILE_NAME)
+            state.policy.adopt(stage if ahead and stage.exists() else folder.path / POLICY_FILE)
             if not (ahead or folder.config()["keep_replay"]):  # a kill at the finish leaves them
                 self.checkpoints.drop()
             return False
@@ -55,6 +57,8 @@ class Keeper:
         if isinstance(control := state.env.unwrapped, ControlEnv):
             system["gl_renderer"] = control.scene.renderer()
         system["overlays"] = (settings.overlays or "generated") if state.bank else None
+        system["parameters"] = sum(p.numel() for p in trainable([state.policy.method]))
+        system["departures"] = departures(type(state.policy.method), settings)
         folder.describe(settings, system)
         self.set_status("running")
         return True
@@ -69,6 +73,7 @@ class Keeper:
             )
         if loaded is None:
             folder.rewind_metrics(0)
+            folder.drop_best()
             return
         tensors, header = loaded
         state.adopt(tensors, header)
@@ -83,7 +88,7 @@ class Keeper:
                 tensors, header = self.state.snapshot()
                 header["metrics_length"] = self.folder.sync_metrics()
                 self.checkpoints.save(tensors, header, self.state.replay)
-            self.state.policy.save(self.folder.path / FILE_NAME)
+            self.state.policy.save(self.folder.path / POLICY_FILE)
             self.saved_step = self.state.position.step
             self.set_status(status)
         except OSError as error:
@@ -92,6 +97,17 @@ class Keeper:
                 "intact: make room, and the same command resumes."
             ) from error
 
+    def keep_if_best(self, summary: dict[str, Any]) -> None:
+        """By success where there is any, and then by return. Of equals, the later is kept."""
+
+        def merit(result: dict[str, Any]) -> tuple[float, float]:
+            return result.get("success", 0.0), result["mean"]
+
+        folder, policy = self.folder, self.state.policy
+        if (best := folder.best()) is None or merit(summary) >= merit(best):
+            policy.save(folder.path / BEST_POLICY_FILE)
+            write_json(folder.best_file, {"step": policy.step, **summary})
+
     def finish(self) -> None:
         keep = self.state.settings.keep_replay
         self.save("finished", resumable=keep)
@@ -99,5 +115,8 @@ class Keeper:
             self.checkpoints.drop()
 
     def set_status(self, status: str, error: str = "") -> None:
-        self.folder.set_status(status, self.saved_step, self.state.position.seconds, error)
+        before = self.folder.status()  # an earlier process may have needed more
+        peaks = resources.peak_memory(self.state.device)
+        peaks = {name: max(size, before.get(name, 0)) for name, size in peaks.items()}
+        self.folder.set_status(status, self.saved_step, self.state.position.seconds, error, **peaks)
         self.status_written = self.folder.status() | {"state": status}

@@ -15,12 +15,12 @@ from seqa.accelerate import isolated_randomness
 from seqa.algorithms.sac import SAC
 from seqa.envs.adapter import AnyEnv
 from seqa.envs.modes import Mode
-from seqa.envs.tasks import OWN_ENV_PREFIX
+from seqa.envs.tasks import OWN_ENV_PREFIX, is_suite_task
 from seqa.episodes import Episode
 from seqa.errors import BlankFrames, Interrupted, SeqaError, describe
 from seqa.files import write_atomically
 from seqa.training import films, resources, trackers
-from seqa.training.evaluation import Evaluator
+from seqa.training.evaluation import CHOICE_SEED_OFFSET, Evaluator
 from seqa.training.keeper import Keeper
 from seqa.training.progress import Display
 from seqa.training.run import STILL_FILE, RunFolder
@@ -41,18 +41,25 @@ class Trainer:
         settings: SAC.Settings,
         env: AnyEnv | None = None,
         out: Path | None = None,
+        eval_env: AnyEnv | None = None,
     ) -> None:
         """Without `env`, the settings name it. Without `out`, nothing is written."""
-        self.settings = settings
+        self.settings, self.eval_env = settings, eval_env
         trackers.check_installed(settings)
-        evaluating = settings.eval_episodes and not settings.task.startswith(OWN_ENV_PREFIX)
-        names = (settings.eval_modes or ()) if evaluating else ()
+        playable = eval_env is not None or not settings.task.startswith(OWN_ENV_PREFIX)
+        names = (settings.eval_modes or ()) if settings.eval_episodes and playable else ()
         self.modes = [Mode.resolve(name, settings.task) for name in names]
         for mode in self.modes:
             mode.verify(settings.eval_episodes)
         with resources.within_memory():
             self.state = TrainingState(kind, settings, env)
         self.keeper = None if out is None else Keeper(out, self.state)
+        if settings.init and not (self.keeper and self.keeper.folder.has_trained()):
+            self.state.start_from(Path(settings.init))
+        if eval_env is not None or not is_suite_task(settings.task):
+            for mode in self.modes:
+                if eval_env is not None or mode.background:
+                    films.first_frame(self.state.policy, mode, eval_env)
 
     def train(
         self, steps: int, callback: trackers.Callback | None = None, progress: bool = True
@@ -137,7 +144,7 @@ class Trainer:
                 self.evaluate(min(settings.curve_episodes, settings.eval_episodes))
             if state.bank:
                 state.bank.advance(step)
-            updater.method.step.fill_(step)
+            updater.method.step.fill_(position.origin + step)
             # It is empty by now only if its files were lost, or many environments share few steps.
             learning = len(state.replay) > 0
             while learning and updater.updates_owed(step) > a_round:  # after the random steps
@@ -171,7 +178,7 @@ class Trainer:
             if keeper:
                 for score in scores:
                     keeper.folder.save_score(score)
-                picture = films.still(state.policy, self.modes[-1])
+                picture = films.still(state.policy, self.modes[-1], self.eval_env)
                 write_atomically(keeper.folder.path / STILL_FILE, picture)
             state.position.scored_step = state.position.step
         self.settle()
@@ -212,22 +219,35 @@ class Trainer:
 
     def evaluate(self, episodes: int) -> list[dict[str, Any]]:
         state, rendering = self.state, self.settings.rendering
-        with Evaluator(self.settings.eval_workers, self.honour_stop) as evaluator:
+        with Evaluator(self.settings.eval_workers, self.honour_stop, self.eval_env) as evaluator:
             scores = [evaluator.score(state.policy, m, episodes, rendering) for m in self.modes]
+            self.consider_as_best(evaluator)
         state.position.evaluated_step = state.position.step
         for score in scores:
-            self.log("eval", {"mode": score["mode"], "return": score["mean"], "episodes": episodes})
+            row = {"mode": score["mode"], "return": score["mean"], "episodes": episodes}
+            self.log("eval", row | ({"success": score["success"]} if "success" in score else {}))
         return scores
+
+    def consider_as_best(self, evaluator: Evaluator) -> None:
+        """By episodes in the training scene that no score shows. A lone candidate needs none."""
+        s, policy = self.settings, self.state.policy
+        if self.keeper and self.modes and s.best_episodes and 0 < s.eval_every <= policy.step:
+            seed = s.seed + CHOICE_SEED_OFFSET
+            self.keeper.keep_if_best(
+                evaluator.play(policy, Mode("train"), s.best_episodes, seed=seed)
+            )
 
     def log_training(self, ended: Episode | None) -> None:
         state = self.state
         losses = state.updater.read_metrics()
         self.require_finite(list(losses.values()))
         state.position.logged_step = state.position.step
-        number = ended.number if ended else state.collector.episode
-        self.log(
-            "train", {"episode": number, **({"return": ended.total} if ended else {}), **losses}
-        )
+        row: dict[str, Any] = {"episode": ended.number if ended else state.collector.episode}
+        if ended:
+            row["return"] = ended.total
+        if ended and ended.success is not None:
+            row["success"] = float(ended.success)
+        self.log("train", row | losses)
 
     def log(self, kind: str, values: dict[str, Any]) -> None:
         step, seconds = self.state.position.step, self.state.seconds()

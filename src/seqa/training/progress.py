@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from seqa.config import Settings
-from seqa.errors import figure
+from seqa.errors import figure, success_rate
 
 log = logging.getLogger("seqa")
 PLAIN_LINE_SECONDS = 30
@@ -61,7 +61,7 @@ class Display:
         else:
             self.say(
                 f"step {row['step']:,} ({row['frames']:,} frames): {row['mode']} scores "
-                f"{figure(row['return'])} over {row['episodes']} episodes"
+                f"{figure(row['return'])} over {row['episodes']} episodes{success_rate(row)}"
             )
 
     def forecast(self, seconds: float) -> None:

@@ -21,6 +21,7 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 import seqa
 from seqa.envs.adapter import AnyEnv
 from seqa.envs.control import ControlEnv
+from seqa.envs.perturbed import Perturbed
 from seqa.envs.tasks import is_suite_task
 
 NOT_ARGUMENTS = ("self", "env", "seed", "render_mode")
@@ -85,6 +86,8 @@ def environment(env: AnyEnv, task: str) -> dict[str, Any]:
         name = type(env).__name__
         if isinstance(env, gymnasium.wrappers.TimeLimit):
             found["max_episode_steps"] = env._max_episode_steps
+        elif isinstance(env, Perturbed):
+            found[name] = [found.get(name), env.mode.name, env.mode.clips]
         elif not type(env).__module__.startswith(("seqa.", "gymnasium.wrappers.common")):
             given = {k: v for k, v in arguments(env).items() if k not in NOT_ARGUMENTS}
             found[name] = [found.get(name), given]

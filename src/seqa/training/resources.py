@@ -5,6 +5,7 @@ import gc
 import importlib.metadata
 import platform
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,8 @@ UPDATE_CURE = "Lower --batch-size, --image-size or the networks' widths"
 
 
 def replay_need(settings: Settings) -> int:
-    return replay_bytes(min(settings.steps, settings.replay_capacity), settings.frame_size)
+    transitions = min(settings.steps, settings.replay_capacity)
+    return replay_bytes(transitions, settings.frame_size, settings.cameras)
 
 
 def host_memory() -> int:
@@ -54,7 +56,7 @@ def make_replay(
     settings: Settings, interface: Interface, device: torch.device, code_size: int
 ) -> Replay:
     """On the GPU when it fits there. Host memory is touched only as the replay fills."""
-    whole = replay_bytes(settings.replay_capacity, settings.frame_size)
+    whole = replay_bytes(settings.replay_capacity, settings.frame_size, settings.cameras)
     fits = device.type == "cuda" and whole + 2 * WORKING_BYTES < gpu_memory(device)
     try:
         return Replay(
@@ -68,6 +70,7 @@ def make_replay(
             device=device if fits else torch.device("cpu"),
             code_size=code_size,
             streams=settings.envs,
+            cameras=settings.cameras,
         )
     except (RuntimeError, MemoryError) as error:
         raise too_big(whole) from error
@@ -115,6 +118,19 @@ def check_disk(folder: Path, need: int) -> None:
             f"Checkpoints need {gigabytes(need)} of disk in {folder}, and {gigabytes(free)} is "
             f"free. {CURE}, or give another --out."
         )
+
+
+def peak_memory(device: torch.device) -> dict[str, int]:
+    """This process's, in bytes."""
+    if sys.platform == "win32":
+        host = psutil.Process().memory_info().peak_wset
+    else:
+        import resource
+
+        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        host *= 1 if sys.platform == "darwin" else 1024
+    on_gpu = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else 0
+    return {"peak_memory": host, "peak_gpu_memory": on_gpu}
 
 
 def processor() -> str:

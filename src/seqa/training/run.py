@@ -14,7 +14,7 @@ import filelock
 
 from seqa.config import Settings, flag
 from seqa.errors import SeqaError
-from seqa.files import PARTIAL_PATTERN, read_json, write_json
+from seqa.files import BEST_POLICY_FILE, PARTIAL_PATTERN, POLICY_FILE, read_json, write_json
 from seqa.migration import FORMAT, upgrade
 from seqa.resolve import PARTS, Resolved, resolve, split
 
@@ -23,7 +23,9 @@ PLAN_FILE = "sweep.json"
 STILL_FILE = "mask.png"
 FOLDERS = ("checkpoints", "scores", "stages")
 # A folder that has no run yet may hold anything else.
-RESERVED = ("policy.safetensors", "metrics.jsonl", "system.json", STILL_FILE, *FOLDERS)
+RESERVED = (
+    POLICY_FILE, BEST_POLICY_FILE, "best.json", "metrics.jsonl", "system.json", STILL_FILE, *FOLDERS
+)  # fmt: skip
 log = logging.getLogger("seqa")
 
 
@@ -33,6 +35,7 @@ class RunFolder:
         self.config_file = self.path / "config.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.best_file = self.path / "best.json"
 
     def exists(self) -> bool:
         return self.config_file.is_file()
@@ -45,6 +48,14 @@ class RunFolder:
     def system(self) -> dict[str, Any]:
         file = self.path / "system.json"
         return read_json(file) if file.exists() else {}
+
+    def best(self) -> dict[str, Any] | None:
+        """The best policy's step, and the results that chose it."""
+        return read_json(self.best_file) if self.best_file.exists() else None
+
+    def drop_best(self) -> None:
+        for file in (self.best_file, self.path / BEST_POLICY_FILE):
+            file.unlink(missing_ok=True)
 
     def stage(self, step: int) -> Path:
         """Where the policy of an earlier `Agent.learn` is kept."""
@@ -66,9 +77,11 @@ class RunFolder:
             status["state"] = "stopped"
         return status
 
-    def set_status(self, state: str, step: int, seconds: float, error: str = "") -> None:
+    def set_status(
+        self, state: str, step: int, seconds: float, error: str = "", **peaks: int
+    ) -> None:
         status = {"state": state, "step": step, "seconds": seconds, "error": error}
-        write_json(self.path / "status.json", status)
+        write_json(self.path / "status.json", status | peaks)
 
     def is_finished(self, steps: int) -> bool:
         status = self.status()

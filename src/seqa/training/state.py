@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,9 +19,11 @@ from seqa.envs.vector import VectorPool
 from seqa.envs.workers import WorkerPool
 from seqa.episodes import Episodes, Pool
 from seqa.errors import SeqaError
+from seqa.files import policy_file
 from seqa.interface import Interface
+from seqa.migration import upgrade_interface
 from seqa.overlays import OverlayBank
-from seqa.policy import Policy
+from seqa.policy import Policy, unpack
 from seqa.training import provenance, resources
 from seqa.training.collector import Collector
 from seqa.updates import Updater
@@ -35,18 +38,21 @@ class Position:
     logged_step: int = 0
     evaluated_step: int = 0
     scored_step: int = 0  # of the last final evaluation
+    origin: int = 0  # the steps behind a fine-tuned policy, where its schedules go on
 
 
 def make_pool(settings: SAC.Settings, env: AnyEnv | None) -> tuple[AnyEnv, Pool]:
     """The environment in this process, and the pool that it is part of."""
     if isinstance(env, VectorEnv):
-        return env, VectorPool(env, settings.action_repeat)
+        return env, VectorPool(env, settings)
     if settings.envs > 1 and settings.task.startswith(OWN_ENV_PREFIX):
         raise SeqaError(
             "seqa cannot copy this environment. Give a vector environment, or the task's name."
         )
     recipe = Recipe.of(settings, Mode("train"))
-    first = recipe.make() if env is None else adapt(env, settings.action_repeat)
+    first = (
+        recipe.make() if env is None else adapt(env, settings.action_repeat, settings.state_keys)
+    )
     return first, WorkerPool([first, *[recipe] * (settings.envs - 1)])
 
 
@@ -66,6 +72,7 @@ class TrainingState:
             single = self.pool.single if isinstance(self.pool, VectorPool) else self.env
             assert not isinstance(single, VectorEnv)
             interface = Interface.of(single, settings, settings.learner_kind.discrete)
+            settings.cameras = len(interface.cameras)
             torch.manual_seed(settings.seed)
             method = kind(settings, interface.action_size, interface.state_size)
             self.updater = Updater(method, self.accelerator)
@@ -82,6 +89,25 @@ class TrainingState:
             method.bank = self.bank.images
         self.position = Position()
         self.started = time.monotonic()
+
+    def start_from(self, path: Path) -> None:
+        """Take a saved policy's networks, to fine-tune them."""
+        path = policy_file(path)
+        stored, ours = (
+            Interface.stored(upgrade_interface(unpack(path)[1]["interface"])),
+            self.policy.interface,
+        )
+        if (stored.frame_channels, stored.state_size, stored.action_size) != (
+            ours.frame_channels,
+            ours.state_size,
+            ours.action_size,
+        ):
+            raise SeqaError(
+                f"{path} has other cameras, vectors or actions than this environment. "
+                "Fine-tune it in one with the same body and sensors."
+            )
+        self.policy.adopt(path)
+        self.position.origin, self.policy.step = self.policy.step, 0
 
     def wake(self) -> None:
         """Take over the random generators and start the clock."""

@@ -22,7 +22,8 @@ def check_installed(settings: Settings) -> None:
 
 def scalars(row: dict[str, Any]) -> dict[str, float]:
     if row["kind"] == "eval":
-        return {f"eval/{row['mode']}": row["return"], "frames": row["frames"]}
+        success = {f"success/{row['mode']}": row["success"]} if "success" in row else {}
+        return {f"eval/{row['mode']}": row["return"], "frames": row["frames"], **success}
     named = {f"train/{k}": v for k, v in row.items() if k not in ("kind", "step", "frames")}
     return named | {"frames": row["frames"]}
 
