@@ -12,7 +12,7 @@ COMMANDS = {
     for function in (
         timings.update, timings.train, timings.custom, timings.act, timings.evaluate,
         timings.replay, timings.memory, timings.checkpoint, timings.startup, timings.sharing,
-        timings.report, checks.check, screen.screen, screen.mask,
+        timings.report, timings.faults, checks.check, screen.screen, screen.mask,
     )
 }  # fmt: skip
 ALL_ALGOS = ["drq", "svea", "seqa", "sgqn", "soda", "madi", "simgrl", "sada", "sac", "rad"]

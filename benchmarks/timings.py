@@ -4,6 +4,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import gymnasium
@@ -107,9 +108,10 @@ def evaluate(values, rounds):
         total = rigs.milliseconds(lambda: evaluator.score(policy, mode, 10 * rounds, "exact"), 1)
     with seqa.make("walker_walk", "video_hard", seed=0) as env:
         env.reset()
-        scene, frame, action = env.scene, env.scene.render(), np.zeros(6)
+        scene, pose, action = env.scene, env.scene.stock_pose(), np.zeros(6)
+        frame = scene.render(pose)
         simulation = rigs.milliseconds(
-            lambda: [scene.env.step(action) for _ in range(4)] + [scene.render()], 200
+            lambda: [scene.env.step(action) for _ in range(4)] + [scene.render(pose)], 200
         )
         extra = rigs.milliseconds(lambda: backgrounds.key(frame, next(env.background)), 200)
         extra += rigs.milliseconds(env.reset, 5) / 250
@@ -119,6 +121,19 @@ def evaluate(values, rounds):
         "simulation_ms": simulation,
         "extra_share": extra / simulation,
     }
+
+
+def faults(values, rounds):
+    """What nudge, light and sensor add to a frame together, over episodes of 250."""
+    mode, row = Mode("nudge+light+sensor"), {}
+    for side in (84, 480):
+        frame = next(backgrounds.synthetic(np.random.default_rng(0), side, side))
+        mode.faults(0, 0)(frame)
+        start = time.perf_counter()
+        for episode in range(rounds):
+            list(map(mode.faults(0, episode), [frame] * 250))
+        row[f"side_{side}_ms"] = (time.perf_counter() - start) * 1000 / (250 * rounds)
+    return row
 
 
 def replay(values, rounds):

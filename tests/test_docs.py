@@ -5,11 +5,17 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import seqa
+from seqa import media
 from seqa.envs import gl
+from seqa.envs.adapter import Recipe
+from seqa.envs.modes import Mode
+from seqa.envs.numbering import start_episode
 from tests.support import ROOT, TINY, flags
 
 SHORT = flags(steps=12, action_repeat=250)
@@ -19,11 +25,12 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
-def run_commands(page, cli):
+def run_commands(page, cli, chosen=slice(None), short=SHORT):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("seqa ")]
-    extra = {"train": SHORT, "sweep": [*SHORT, "--seeds", 0], "eval": ["--episodes", 1]}
-    return "".join(cli(*words, *extra.get(words[0], [])) for words in commands)
+    extra = {"train": short, "sweep": [*short, "--seeds", 0], "eval": ["--episodes", 1]}
+    extra["stress"] = extra["eval"]
+    return "".join(cli(*words, *extra.get(words[0], [])) for words in commands[chosen])
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +61,36 @@ def test_readme_commands(tmp_path, cli):
     assert {".onnx", ".mp4", ".html"} <= {path.suffix for path in tmp_path.rglob("*")}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/benchmark.md"])
+def test_the_guide_ends_in_an_onnx_file_that_acts_as_the_policy(cli):
+    out = run_commands("docs/robots.md", cli, slice(5), flags(steps=12, eval_every=6))
+    assert "synthetic: " in out and "Page: runs/pole/stress-best.html" in out
+    with seqa.make("walker_walk", "synthetic", frame_stack=1, render_mode="rgb_array") as env:
+        frames = [env.reset(seed=seed) and env.render() for seed in range(5)]
+    media.write_video(Path("camera.mp4"), frames, 25)
+    (source,) = blocks("docs/robots.md", "python")
+    exec(source, names := {})
+    policy = seqa.load("runs/pole", best=True)
+    wanted = [policy.predict(frame) for frame in media.read_video(Path("camera.mp4"))]
+    assert np.allclose(names["actions"], wanted, atol=1e-4) and np.ptp(wanted) > 2e-3
+
+
+@pytest.mark.filterwarnings("ignore:.*observation space")
+def test_the_meta_world_recipe(cli, monkeypatch):
+    gl.choose()
+    monkeypatch.setattr(pytest.importorskip("metaworld"), "_N_GOALS", 3)
+    short = flags(steps=12, action_repeat=50, eval_episodes=0)
+    out = run_commands("docs/robots.md", cli, slice(5, None), short)
+    assert out.count("success") == 2
+    policy, task = seqa.load("runs/drawer"), "gym:metaworld:Meta-World/MT1"
+    assert policy.interface.cameras[0].shape == [84, 84, 3]
+    with Recipe.of(policy.settings, Mode.resolve("synthetic", task)).make() as env:
+        first, other, again = (start_episode(env, 0, number)[0] for number in (1, 2, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/benchmark.md", "docs/testing.md"]
+)
 def test_python_examples(page, monkeypatch):
     class Brief(seqa.Agent):
         def __init__(self, *args, **settings):

@@ -209,9 +209,11 @@ def test_camera_rotations():
 def test_a_quarter_turn_of_the_camera_turns_the_picture():
     with seqa.make("finger_spin", seed=0) as env:
         env.reset()
-        upright, turned = env.scene.render(), env.scene.render(cameras.turn(2, 90))
+        place, axes = env.scene.stock_pose()
+        upright = env.scene.render((place, axes))
+        turned = env.scene.render((place, axes @ cameras.turn(2, 90)))
         assert np.abs(np.rot90(upright, -1).astype(int) - turned).mean() < 2
-        assert np.array_equal(env.scene.render(), upright)
+        assert np.array_equal(env.scene.render(env.scene.stock_pose()), upright)
 
 
 @pytest.mark.parametrize("backend", [None, "osmesa"])
