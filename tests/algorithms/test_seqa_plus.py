@@ -9,6 +9,7 @@ from seqa import augment
 from seqa.networks.heads import squashed_sample
 from seqa.networks.silhouettes import ColourKey, Moments
 from seqa.policy import unpack
+from seqa.resolve import resolve
 from tests.support import TINY, Spot
 
 BODY = torch.tensor([230, 150, 80], dtype=torch.uint8).view(3, 1, 1)
@@ -180,3 +181,7 @@ def test_the_policy_survives_a_background_that_it_never_saw():
 def test_image_jitter_is_refused():
     with pytest.raises(seqa.SeqaError, match="Leave --jitter out"):
         seqa.Agent("seqa-plus", Spot(), **TINY, jitter="crop")
+
+
+def test_a_small_image_is_not_refused_for_convolutions_that_it_lacks():
+    assert resolve({"algo": "seqa-plus", "image_size": 40})[1].image_size == 40

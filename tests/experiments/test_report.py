@@ -4,7 +4,7 @@ import re
 from safetensors.numpy import load_file
 
 from seqa.experiments import figures, published
-from seqa.experiments.results import Shape, read_results
+from seqa.experiments.results import read_results
 from seqa.resolve import resolve
 from seqa.training.run import RunFolder
 from tests.support import SHARED, needs_shared
@@ -106,7 +106,7 @@ def test_swept_settings_get_curves(tmp_path, cli):
     for rate, mean in ((1e-4, 200), (1e-3, 700), (1e-2, 100)):
         for jitter in ("none", "shift"):
             add_run(tmp_path, mean, algo="svea", critic_lr=rate, jitter=jitter)
-    (experiment,), _ = read_results(tmp_path, Shape())
+    (experiment,), _ = read_results(tmp_path)
     assert experiment.swept() == ["critic_lr", "jitter"]
     (panel,) = figures.setting_curves(experiment, experiment.protocols[1], "critic_lr").axes
     drawn = [sorted(map(tuple, bars[0].get_xydata())) for bars in panel.containers]

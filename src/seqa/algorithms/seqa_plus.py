@@ -58,6 +58,10 @@ class SEQAPlus(SAC):
                     raise SeqaError(f"seqa-plus has its own networks. Leave --{name} out.")
 
         @property
+        def trunk_size(self) -> int:
+            return 1  # no convolution shrinks its image
+
+        @property
         def map_size(self) -> int:
             return self.hidden_size
 

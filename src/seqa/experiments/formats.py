@@ -72,7 +72,7 @@ def scores_csv(experiments: list[Experiment]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     columns = "method task seed preset steps frames overlays mode test_data episodes rendering"
     writer.writerow(
-        [*columns.split(), "mean_return", "seconds", "hardware", "run", "success", "policy"]
+        [*columns.split(), "mean_return", "seconds", "hardware", "success", "policy", "run"]
     )
     for experiment in experiments:
         for run in experiment.runs:
@@ -91,9 +91,9 @@ def scores_csv(experiments: list[Experiment]) -> str:
                     round(score, max(2, decimals([score]) + 2)),
                     round(run.seconds),
                     run.hardware,
-                    run.name,
                     run.successes.get(protocol),
                     "best" if experiment.shape.best else "last",
+                    run.name,
                 ]
                 writer.writerow(map(spreadsheet_text, row))
     return text.getvalue()

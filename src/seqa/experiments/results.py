@@ -87,6 +87,9 @@ class Shape:
                 raise unknown("method", name, known)
 
 
+AS_FOUND = Shape()
+
+
 @dataclasses.dataclass
 class Experiment:
     """The finished runs of one budget. Each of its methods is one exact set of settings."""
@@ -256,7 +259,9 @@ def read_run(folder: RunFolder, name: str, best: bool) -> Run:
     )
 
 
-def read_results(root: Path, shape: Shape) -> tuple[list[Experiment], list[tuple[str, str]]]:
+def read_results(
+    root: Path, shape: Shape = AS_FOUND
+) -> tuple[list[Experiment], list[tuple[str, str]]]:
     """The experiments, and each run that is not in them with the reason."""
     budgets: dict[tuple[str, int], list[Run]] = defaultdict(list)
     left_out = []
