@@ -248,3 +248,24 @@ def test_a_manipulation_task_by_name(tmp_path, cli):
     policy = seqa.load(tmp_path)
     assert policy.interface.cameras[0].key == "front_close" and policy.interface.state_size > 20
     cli("show", tmp_path, "--mode", "synthetic", "--steps", 2)
+
+
+class Dim(Spot):
+    """A faint speck on black, as in Gymnasium's MuJoCo scenes."""
+
+    def observe(self):
+        image = np.zeros_like(super().observe())
+        image[9:12, 10 + 6 * self.side :][:, :3] = (0, 30, 30)
+        return image
+
+
+def test_a_faint_body_on_black_is_learnt():
+    agent = seqa.Agent("drq", Dim(), **TINY | QUICK_STUDY).learn(progress=False)
+    assert agent.evaluate(episodes=10)["mean"] > 3
+    method, images = agent.policy.method, torch.rand(2, 9, 16, 16, dtype=torch.float64)
+    mean = torch.tensor([0, 30, 30] * 3) * 9 / (20 * 24 * 255)
+    for layer in (method.critic.trunk[0].double(), method.target.trunk[0].double()):
+        assert torch.allclose(layer.centre.float(), mean, atol=1e-4)
+        centred = 3 * (images - layer.centre[:, None, None])
+        wanted = torch.nn.functional.conv2d(centred, layer.weight, layer.bias, layer.stride)
+        torch.testing.assert_close(layer(images), wanted)

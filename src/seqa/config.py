@@ -129,7 +129,10 @@ class Settings(SettingsBase):
     strided_layers: int = setting(1, "how many of the first have stride 2", 0, 6)
     patch_size: int = setting(0, "side and stride of the first convolution; 0 for 3x3", 0, 16)
     input_gain: float = setting(
-        0.0, "the trunk sees this times (pixels - 0.5); 0 for pixels", 0, 100
+        0.0, "the trunk sees this times (pixels - centre); 0 for pixels", 0, 100
+    )
+    input_centre: Literal["grey", "scene"] = setting(
+        "grey", "0.5, or the random steps' mean colour"
     )
     last_relu: bool = setting(False, "a ReLU after the last convolution too")
     conv_init: Literal["delta", "orthogonal"] = setting("delta", "centre tap only, or all nine")

@@ -68,10 +68,8 @@ class ViT(Encoder):
     @staticmethod
     def make(settings: Settings) -> nn.Module:
         s = settings
-        kind = CentredConv if s.input_gain else nn.Conv2d
-        patches = kind(3 * s.planes, s.vit_width, s.patch_size, s.patch_size)
-        if isinstance(patches, CentredConv):
-            patches.gain = s.input_gain
+        shape = 3 * s.planes, s.vit_width, s.patch_size, s.patch_size
+        patches = CentredConv(*shape, s.input_gain) if s.input_gain else nn.Conv2d(*shape)
         sizes = (s.trunk_size**2, s.vit_width, s.vit_blocks, s.vit_heads)
         return VisionTransformer(patches, *sizes, s.vit_init)
 

@@ -4,6 +4,8 @@ from typing import Any
 
 Presets = dict[str, dict[str, Any]]
 
+# The suite's scenes are near enough to grey, and gained nothing from their own centre.
+OFF_THE_SUITE: Presets = {"quick": {"input_centre": "scene"}}
 PRESETS: Presets = {
     "paper": {},
     "quick": {

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from seqa import accelerate
 from seqa.algorithms.sac import SAC, trainable
+from seqa.networks.layers import CentredConv
 from seqa.replay import Batch, Observation, Replay
 
 CALIBRATION_FRAMES = 1000
@@ -113,10 +114,16 @@ class Updater:
             auxiliary=self.task is not None and since_burst % self.task.every == 0,
         )
 
+    def calibrate(self, frames: Tensor) -> None:
+        for layer in self.method.modules():
+            if isinstance(layer, CentredConv) and self.settings.input_centre == "scene":
+                layer.centre_on(frames)
+        self.method.calibrate(frames)
+
     def update(self, replay: Replay) -> None:
         due, method, device = self.due(), self.method, self.accelerator.device
         if self.updates == 0 and not self.settings.init:
-            method.calibrate(replay.newest_frames(CALIBRATION_FRAMES).to(device))
+            self.calibrate(replay.newest_frames(CALIBRATION_FRAMES).to(device))
         if method.code_size:
             replay.encode(lambda frames: method.encode(frames.to(device)))
         inputs = list(replay.sample(self.settings.batch_size))

@@ -58,7 +58,7 @@ def in_textbook_form(tensors, settings):
                 .flatten(0, 1)
             )
         result[name.replace("actor.layers", "actor").replace("heads.layers", "heads.0")] = tensor
-    return {name: tensor.double() for name, tensor in result.items()}
+    return {name: tensor.double() for name, tensor in result.items() if ".centre" not in name}
 
 
 def record_gradients(module, optimisers):

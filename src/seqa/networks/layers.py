@@ -22,18 +22,36 @@ def initialise_conv(layer: nn.Conv2d, scheme: str) -> None:
     centre = weight.shape[-1] // 2
     taps = weight[:, :, centre, centre] if scheme == "delta" else weight
     taps.copy_(nn.init.orthogonal_(torch.empty(taps.shape), gain=2**0.5))
-    layer.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))})
+    layer.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight))}, strict=False)
 
 
 class CentredConv(nn.Conv2d):
-    """An unpadded convolution of gain x (input - 0.5), which costs no pass over the input."""
+    """An unpadded convolution of gain x (input - centre), which costs no pass over the input."""
 
-    gain = 1.0
+    centre: Tensor
+
+    def __init__(self, inputs: int, outputs: int, side: int, stride: int, gain: float) -> None:
+        super().__init__(inputs, outputs, side, stride)
+        self.gain = gain
+        self.register_buffer("centre", torch.full((inputs,), 0.5))
+
+    def centre_on(self, frames: Tensor) -> None:
+        """On the mean colour of these bytes, which are (count, 3 x cameras, size, size).
+
+        Far from it, a small body is a tiny ripple on a constant, and the critic learns to be blind.
+        """
+        colours = (
+            torch.stack([part.float().mean((0, 2, 3)) for part in frames.split(50)]).mean(0) / 255
+        )
+        if self.in_channels == 3:  # it sees each camera's frames in turn
+            colours = colours.view(-1, 3).mean(0)
+        self.centre.copy_(colours.repeat(self.in_channels // len(colours)))
 
     def forward(self, input: Tensor) -> Tensor:
         assert self.bias is not None
         weight = self.gain * self.weight
-        return F.conv2d(input, weight, -0.5 * weight.sum((1, 2, 3)) + self.bias, self.stride)
+        offset = (weight * self.centre[:, None, None]).sum((1, 2, 3))
+        return F.conv2d(input, weight, self.bias - offset, self.stride)
 
 
 class ConvStack(nn.Sequential):
@@ -50,10 +68,8 @@ class ConvStack(nn.Sequential):
     ) -> None:
         layers: list[nn.Module] = []
         for inputs, outputs, stride in zip(channels, channels[1:], strides, strict=False):
-            kind = CentredConv if gain and not layers else nn.Conv2d
-            conv = kind(inputs, outputs, 3 if layers else side or 3, stride, padding)
-            if isinstance(conv, CentredConv):
-                conv.gain = gain
+            shape = inputs, outputs, 3 if layers else side or 3, stride
+            conv = CentredConv(*shape, gain) if gain and not layers else nn.Conv2d(*shape, padding)
             initialise_conv(conv, init)
             layers += [conv, nn.ReLU(inplace=True)]
         super().__init__(*layers[:-1])
