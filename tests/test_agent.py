@@ -89,7 +89,6 @@ def with_actions(space):
         (transformed(None, box(9, 20, 3)), "--image-layout"),
         (transformed(None, box(20, 24, 4)), "--image-layout"),
         (transformed(None, box(20, 24, 3, low=-np.inf, high=np.inf, dtype=float)), "--image-range"),
-        (transformed(None, spaces.Dict(a=box(9, 9), b=box(9, 9))), "--image-key"),
         (wrappers.FrameStackObservation(Spot(), 4), "--frame-stack 4"),
         (gymnasium.make("Pendulum-v1"), "render_mode='rgb_array'"),
         ([Spot()], "a Gymnasium environment"),

@@ -102,12 +102,10 @@ def test_colours_follow_one_random_state_and_videos_their_number():
             body = env.scene.physics.named.model.mat_rgba["self"][:3]
             np.testing.assert_allclose(body, table[draws.randint(100)]["self_rgb"], rtol=1e-6)
     with seqa.make("cartpole_balance", "video_hard", size=8) as env:
-        assert [env.mode.clip(n).stem for n in (1, 30, 100, 101)] == [
-            "video1",
-            "video30",
-            "video0",
-            "video1",
-        ]
+        for episode, clip in ((1, 1), (30, 30), (100, 0), (101, 1)):
+            file = data.folder() / data.video_name("video_hard", clip)
+            first = next(backgrounds.play(file, 8, 8))
+            np.testing.assert_array_equal(next(env.mode.scenery(0, episode, 8, 8)), first)
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
@@ -190,7 +188,7 @@ def test_resizing_agrees_with_torch(shape):
     exact = torch.nn.functional.interpolate(
         torch.tensor(frame).permute(2, 0, 1)[None].double(), (84, 84), mode="bilinear"
     )
-    error = exact[0].permute(1, 2, 0).numpy() - backgrounds.resize(frame, 84)
+    error = exact[0].permute(1, 2, 0).numpy() - backgrounds.resize(frame, 84, 84)
     assert error.min() > -1e-3 and error.max() < 1 + 1e-3
 
 

@@ -118,7 +118,8 @@ def test_swept_settings_get_curves(tmp_path, cli):
 def test_a_report_states_sizes_and_changes_to_the_preset(spot_run, tmp_path, cli):
     cli("report", spot_run, "--out", tmp_path)
     text, weights = (tmp_path / "tables.md").read_text(), load_file(spot_run / "policy.safetensors")
-    assert re.search(rf"\| {sum(w.size for w in weights.values()):,} \| [\d.]+ GB \|", text)
+    trained = sum(w.size for name, w in weights.items() if not name.endswith(".centre"))
+    assert re.search(rf"\| {trained:,} \| [\d.]+ GB \|", text)
     assert "image_size=16" in text and "discount=" not in text
 
 
