@@ -11,7 +11,7 @@ ADDED: dict[str, Any] = {
     "weight_decay": 0.0, "entropy_drop": 1.0, "patch_size": 0, "input_gain": 0.0, "heads": "twin",
     "learner": "sac", "encoder": "cnn", "envs": 1, "last_relu": False, "burst": True,
     "updates_per_step": 1.0, "env_kwargs": None, "init": None, "state_keys": None,
-    "input_centre": "grey",
+    "input_centre": "grey", "best_episodes": 0,
 }  # fmt: skip
 PRINTED = {
     "overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0,

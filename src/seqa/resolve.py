@@ -174,5 +174,10 @@ def read_config(path: Path, typed: Mapping[str, Any]) -> tuple[dict[str, Any], d
     _, kind, wanted = assemble({**chosen, **typed})
     wanted["encoder"] = typed.get("encoder", config.get("encoder"))
     if all(wanted[name] == config.get(name) for name in (*PARTS, "preset")):
+        if wanted["task"] != config.get("task"):  # some defaults follow the task
+            # With the learner named, the stored task is never made, nor its module imported.
+            before = {"learner": wanted["learner"], **typed, "task": config["task"]}
+            theirs = assemble({**chosen, **before})[2]
+            defaults = {k: v for k, v in defaults.items() if wanted.get(k) == theirs.get(k)}
         return {**chosen, **typed}, defaults
     return {**{k: v for k, v in chosen.items() if k in kind.schema()}, **typed}, {}

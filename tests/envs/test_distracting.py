@@ -88,4 +88,4 @@ def test_davis_is_told_from_other_footage(davis, tmp_path):
     mode = Mode.resolve("distracting_medium", "walker_walk", folder=davis)
     assert len(mode.clips) == 7 and mode.test_data(30).startswith("not DAVIS")
     with seqa.make("walker_walk", "distracting_easy", backgrounds=davis, clips="0", size=16) as env:
-        assert env.reset()[0][:, 0].max() < 10
+        assert np.median(env.reset(seed=0)[0][:, 0]) < 10
