@@ -204,7 +204,10 @@ class SEQAPlus(SAC):
         return F.binary_cross_entropy_with_logits(logits, truth) + 0.3 * truth.mean() * error
 
     def disguised(self, frames: Tensor, mask: Tensor) -> Tensor:
-        """Body and ground are recoloured apart, and a generated scene may cover the ground."""
+        """Body and ground are recoloured apart, and a generated scene may cover the ground.
+
+        Only the masker sees these: as the critic's views they are slower, and no more general.
+        """
         cover, change = torch.rand(2, len(frames), 1, 1, 1, device=frames.device)
         # Six scenes in ten are opaque, some are absent, and the rest let the real one through.
         opacity = (4 * cover - 0.6).clamp(0, 1) * self.settings.paste
