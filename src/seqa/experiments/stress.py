@@ -73,7 +73,7 @@ class Stress:
         suite = tasks.is_suite_task(self.policy.settings.task)
         page = pages.render(
             "stress.html",
-            name=self.run.resolve().name,
+            name=f"{self.policy.settings.algo} on {self.policy.settings.task}",
             settings=self.policy.settings,
             which="best" if self.request.best else "last" if self.run.is_dir() else "saved",
             plain=self.rows[0],
