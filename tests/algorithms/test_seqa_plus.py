@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy import ndimage
 
 import seqa
@@ -185,3 +186,13 @@ def test_image_jitter_is_refused():
 
 def test_a_small_image_is_not_refused_for_convolutions_that_it_lacks():
     assert resolve({"algo": "seqa-plus", "image_size": 40})[1].image_size == 40
+
+
+def test_a_picture_shows_the_body_and_not_the_scene(tmp_path, small_bank):
+    with seqa.make("walker_stand", rendering="fast") as env:
+        sizes = {"preset": "quick", "random_steps": 40, "burst": False, "eval_episodes": 0}
+        seqa.Agent("seqa-plus", env, out=tmp_path, **sizes).learn(42)
+    frames, masks, _ = np.split(np.array(Image.open(tmp_path / "sight.png")).astype(int), 3, 1)
+    orange, kept = frames[..., 0] > frames[..., 2] + 40, masks[..., 0] > 127
+    assert frames.shape[0] == 4 * frames.shape[1]
+    assert kept[orange].mean() > 0.9 and kept[~orange].mean() < 0.03

@@ -144,6 +144,10 @@ class SAC(nn.Module):
         """From frames of bytes to (frames, code_size). The replay keeps the result."""
         raise NotImplementedError(f"{type(self).__name__} sets code_size, so it needs encode().")
 
+    def encoded_part(self, frames: Tensor) -> Tensor | None:
+        """How much of each pixel the code keeps, as (frames, 1, size, size), for a picture."""
+        return None
+
     def jitter(self, pixels: Tensor) -> Tensor:
         """From replayed bytes to the floats that learning sees. Drawn anew for s and for s'."""
         if self.settings.jitter == "shift":

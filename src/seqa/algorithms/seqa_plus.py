@@ -137,6 +137,10 @@ class SEQAPlus(SAC):
     def encode(self, frames: Tensor) -> Tensor:
         return self.describe(self.key(frames))
 
+    def encoded_part(self, frames: Tensor) -> Tensor:
+        kept: Tensor = self.key(frames)
+        return kept
+
     def pose_and_motion(self, codes: Tensor) -> Tensor:
         """From a stack's codes to the newest one, then the changes between them."""
         size = self.code_size

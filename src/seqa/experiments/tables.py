@@ -65,7 +65,7 @@ def score_table(experiment: Experiment, protocol: Protocol, success: bool = Fals
         if others and reference in means:
             base = max(mean for method, mean in means.items() if method != reference)
             lead = means[reference] - base
-            margin = f"{lead:.{digits}f}" + (f" ({lead / base:.0%})" if base > 0 else "")
+            margin = f"{lead:z.{digits}f}" + (f" ({lead / base:z.0%})" if base > 0 else "")
         seeds = len(experiment.seeds)
         cells = [
             mean_and_error(scores[m], seeds, digits) if m in scores else MISSING for m in methods

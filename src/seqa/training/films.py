@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from PIL import Image
+from torch import Tensor
 
 from seqa import media
 from seqa.config import Rendering
@@ -18,13 +19,17 @@ from seqa.replay import Observation
 from seqa.training.evaluation import SEED_OFFSET, Evaluator, play, undisturbed
 
 PANEL_PIXELS = 240
+SIGHT_ROWS = 4
 
 
 def panels(policy: Policy, observation: Observation, side: int) -> media.Pixels:
     """A row for each camera."""
     masks = policy.attention(observation)[0]
     views = policy.method.acting_view(observation.pixels)[0].split(3)[-len(masks) :]
-    frame, mask = torch.cat(views, 1), masks.flatten(0, 1)
+    return side_by_side(torch.cat(views, 1), masks.flatten(0, 1), side)
+
+
+def side_by_side(frame: Tensor, mask: Tensor, side: int) -> media.Pixels:
     strip = torch.cat([frame, mask.expand(3, -1, -1), frame * mask], 2)
     zoom = max(1, side // frame.shape[-1])
     strip = strip.repeat_interleave(zoom, 1).repeat_interleave(zoom, 2)
@@ -55,8 +60,21 @@ def still(policy: Policy, mode: Mode, env: AnyEnv | None) -> bytes:
     """A PNG of an early moment of the first episode, for the report."""
     with contextlib.closing(watch(policy, mode, policy.settings.rendering, 1, env)) as observations:
         *_, last = itertools.islice(observations, 30)
+    return png(panels(policy, last, 1))
+
+
+def sight(policy: Policy, frames: Tensor) -> bytes | None:
+    """A PNG of some of these frames, a row each, if the method sees them through a fixed code."""
+    frames = frames[:: -(-len(frames) // SIGHT_ROWS)].to(policy.method.step.device)
+    if (masks := policy.method.encoded_part(frames)) is None:
+        return None
+    frame = torch.cat(frames.flatten(0, 1).split(3), 1).cpu() / 255
+    return png(side_by_side(frame, masks.cpu().flatten(0, 2), PANEL_PIXELS))
+
+
+def png(pixels: media.Pixels) -> bytes:
     content = io.BytesIO()
-    Image.fromarray(panels(policy, last, 1)).save(content, "PNG")
+    Image.fromarray(pixels).save(content, "PNG")
     return content.getvalue()
 
 

@@ -23,9 +23,10 @@ from seqa.training import films, resources, trackers
 from seqa.training.evaluation import CHOICE_SEED_OFFSET, Evaluator
 from seqa.training.keeper import Keeper
 from seqa.training.progress import Display
-from seqa.training.run import STILL_FILE, RunFolder
+from seqa.training.run import SIGHT_FILE, STILL_FILE, RunFolder
 from seqa.training.signals import stop_requests
 from seqa.training.state import TrainingState
+from seqa.updates import CALIBRATION_FRAMES
 
 log = logging.getLogger("seqa")
 T = TypeVar("T")
@@ -148,14 +149,14 @@ class Trainer:
             # It is empty by now only if its files were lost, or many environments share few steps.
             learning = len(state.replay) > 0
             while learning and updater.updates_owed(step) > a_round:  # after the random steps
-                updater.update(state.replay)
+                self.update()
                 self.pause()
             actions = updater.choose(self.in_environment(collector.observations), step)
             self.require_finite(actions.flatten().tolist())
             collector.send(actions)
             # Other processes' environments step during these; and a GPU works while ours does.
             for _ in range(updater.updates_owed(step) if learning else 0):
-                updater.update(state.replay)
+                self.update()
             ended = self.in_environment(collector.receive)
             position.step = state.policy.step = step + settings.envs
             for episode in ended:
@@ -163,6 +164,18 @@ class Trainer:
             if position.step - position.logged_step >= MOST_STEPS_A_ROW:
                 self.log_training(None)
             self.pause()
+
+    def update(self) -> None:
+        state = self.state
+        state.updater.update(state.replay)
+        if state.updater.updates > 1 or not self.keeper:
+            return
+        if picture := films.sight(state.policy, state.replay.newest_frames(CALIBRATION_FRAMES)):
+            write_atomically(file := self.keeper.folder.path / SIGHT_FILE, picture)
+            self.display.say(
+                f"{file} shows all that {self.settings.algo} will see. "
+                "If something that matters is missing, use --algo svea."
+            )
 
     def finish(self) -> None:
         state, keeper = self.state, self.keeper

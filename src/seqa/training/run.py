@@ -21,10 +21,12 @@ from seqa.resolve import PARTS, Resolved, resolve, split
 LOCK = ".lock"
 PLAN_FILE = "sweep.json"
 STILL_FILE = "mask.png"
+SIGHT_FILE = "sight.png"
 FOLDERS = ("checkpoints", "scores", "stages")
 # A folder that has no run yet may hold anything else.
 RESERVED = (
-    POLICY_FILE, BEST_POLICY_FILE, "best.json", "metrics.jsonl", "system.json", STILL_FILE, *FOLDERS
+    POLICY_FILE, BEST_POLICY_FILE, "best.json", "metrics.jsonl", "system.json", STILL_FILE,
+    SIGHT_FILE, *FOLDERS,
 )  # fmt: skip
 log = logging.getLogger("seqa")
 
