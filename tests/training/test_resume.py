@@ -266,6 +266,7 @@ def test_the_stored_format_1_run_resumes_and_reports(tmp_path, cli):
     rows = RunFolder(run).metrics()
     cli("report", run)
     assert "seqa-printed," in (run / "report" / "scores.csv").read_text()
-    cli("train", "--config", run / "config.json", "--task", SPOT, "--steps", 30, "--out", run)
+    words = ["--task", SPOT, "--steps", 30, "--precision", "bfloat16"]  # as it began, on any CPU
+    cli("train", "--config", run / "config.json", *words, "--out", run)
     assert RunFolder(run).metrics()[: len(rows)] == rows
     assert seqa.load(run).step == 30
