@@ -21,6 +21,12 @@ def by_frame(images: Tensor) -> Tensor:
     return images.unflatten(1, (-1, 3))
 
 
+def halved(images: Tensor) -> Tensor:
+    """As `avg_pool2d` by 2, which takes several times as long on a CPU."""
+    rows = images[..., ::2, :] + images[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) * 0.25
+
+
 def window(images: Tensor, corners: Tensor, size: int) -> Tensor:
     """The square at each (top, left) corner. Beyond the image, its edge is repeated."""
     side = images.shape[-1]
@@ -56,24 +62,6 @@ def pick(images: Tensor, bank: Tensor) -> Tensor:
 def still_scenery(images: Tensor, bank: Tensor) -> Tensor:
     """A random crop of a bank image for each sample, as (batch, 1, 3, size, size)."""
     return to_unit(crop(pick(images, bank), images.shape[-1]))[:, None]
-
-
-def camouflage(images: Tensor, bank: Tensor, colour: Tensor) -> Tensor:
-    """Scenes in which a body of that colour is hard to find, as (batch, 3, size, size).
-
-    A crop gets fine texture, patches of the body's hue and patches of grain. The batch's other
-    crops supply the texture and the patches' shapes. Patches teach more than a tint of all of it.
-    """
-    scene = still_scenery(images, bank)[:, 0]
-    texture, tint, grain = torch.rand(3, len(images), 1, 1, 1, device=images.device)
-    detail = F.avg_pool2d(scene.roll(1, 0), 2)
-    detail = texture.square() * (detail - detail.mean((2, 3), keepdim=True))
-    scene = scene.add_(detail.repeat(1, 1, 2, 2)).clamp_(0, 1)
-    hue = colour / (colour.mean() + 1e-6) * (1 + 0.1 * torch.randn_like(scene[..., :1, :1]))
-    patches = (5 * scene[:, :1].roll(2, 0) - 1.25).clamp_(0, 1) * (2 * tint - 0.5).clamp(0, 1)
-    scene = scene.lerp_(hue * scene.mean(1, keepdim=True), patches)
-    patches = (2 * scene[:, 1:2].roll(3, 0) - 0.6).clamp_(0, 1) * grain
-    return scene.mul_(1 + 1.6 * patches * (torch.rand_like(patches) - 0.5)).clamp_(0, 1)
 
 
 def moving_scenery(images: Tensor, bank: Tensor) -> Tensor:

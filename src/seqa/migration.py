@@ -45,7 +45,7 @@ def upgrade(stored: Mapping[str, Any], found: object, source: object) -> dict[st
     settings = {**ADDED, **stored}
     settings["small_renders"] = not str(stored.get("task")).startswith("gym:")
     if "moment_order" in stored:
-        settings["heads"] = "single"
+        settings |= {"heads": "single", "parts": 0, "backdrop": False, "faults": 0.0, "align": False}
     if "augmentation" in stored:
         settings["augmented_actor"] = stored["algo"] == "sada"
     if "masked_image" in stored:

@@ -18,13 +18,21 @@ from seqa.replay import Batch, Observation, Replay
 CALIBRATION_FRAMES = 1000
 
 
-@torch.no_grad()
-def average(follower: nn.Module, leader: nn.Module, rate: float) -> None:
-    """Buffers, such as BatchNorm's statistics, are averages already, and are copied."""
-    if any(True for _ in follower.parameters()):
-        torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), rate)
-    for copied, original in zip(follower.buffers(), leader.buffers(), strict=True):
-        copied.copy_(original)
+class Average:
+    """Moves a copy toward its original. Listing their parameters takes longer, so is done once."""
+
+    def __init__(self, follower: nn.Module, leader: nn.Module, rate: float) -> None:
+        self.followers, self.leaders = list(follower.parameters()), list(leader.parameters())
+        self.with_buffers = [(follower, leader)] if list(follower.buffers()) else []
+        self.rate = rate
+
+    @torch.no_grad()
+    def step(self) -> None:
+        if self.followers:
+            torch._foreach_lerp_(self.followers, self.leaders, self.rate)  # type: ignore[arg-type]
+        for follower, leader in self.with_buffers:  # such as BatchNorm's: averages already
+            for copied, original in zip(follower.buffers(), leader.buffers(), strict=True):
+                copied.copy_(original)
 
 
 class Due(NamedTuple):
@@ -57,8 +65,16 @@ class Updater:
             self.optimisers["auxiliary"] = self.adam([group])
             self.auxiliary_loss = accelerator.loss(self.task.loss)
             names.append(f"{self.task.name}_loss")
-        copies = [method.target, *(pair[0] for pair in (self.task.averaged if self.task else ()))]
-        self.learning = [module for module in method.eval().children() if module not in copies]
+        averaged = self.task.averaged if self.task else ()
+        self.auxiliary_averages = [Average(*pair) for pair in averaged]
+        self.target_averages = [
+            Average(part, method.critic.get_submodule(name), s.critic_tau if name == "heads" else s.encoder_tau)
+            for name, part in method.target.named_children()
+        ]
+        copies = [method.target, *(pair[0] for pair in averaged)]
+        learners = [module.train() for module in method.eval().children() if module not in copies]
+        self.learning = [part for it in learners for part in it.modules() if part.training]
+        method.eval()
         method.tallies = {name: torch.zeros(2, device=accelerator.device) for name in names}
         self.updates = 0
         self.steps: dict[Due, accelerate.Step[None]] = {}
@@ -149,35 +165,35 @@ class Updater:
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
         """Dropout and batch statistics serve the losses alone: never acting, nor a copy."""
+        # `train` and `eval` would take a tenth of a small update.
         for module in self.learning:
-            module.train()
+            vars(module)["training"] = True
         try:
             yield
         finally:
             for module in self.learning:
-                module.eval()
+                vars(module)["training"] = False
 
     def learn(self, due: Due, *inputs: Tensor) -> None:
         with self.training():
             self.descend_all(due, *inputs)
 
     def descend_all(self, due: Due, *inputs: Tensor) -> None:
-        method, fields = self.method, len(Batch._fields)
+        fields = len(Batch._fields)
         replayed = Batch(*inputs[:fields])
         loss, batch, views = self.critic_loss(replayed)
         self.descend("critic", {"critic_loss": loss})
         if due.actor:
             self.descend("actor", self.actor_losses(batch, views))
         if due.target:
-            for name, part in method.target.named_children():
-                rate = self.settings.critic_tau if name == "heads" else self.settings.encoder_tau
-                average(part, method.critic.get_submodule(name), rate)
+            for average in self.target_averages:
+                average.step()
         if due.auxiliary and self.task:
             batches = [Batch(*inputs[fields:]) if self.task.batch_size else batch]
             batches += [replayed] if self.task.with_bytes else []
             self.descend("auxiliary", {f"{self.task.name}_loss": self.auxiliary_loss(*batches)})
-            for follower, leader, rate in self.task.averaged:
-                average(follower, leader, rate)
+            for average in self.auxiliary_averages:
+                average.step()
 
     def descend(self, role: str, losses: dict[str, Tensor]) -> None:
         optimiser = self.optimisers[role]

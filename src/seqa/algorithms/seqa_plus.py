@@ -11,14 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqa import augment
+from seqa import augment, disguises
 from seqa.accelerate import full_precision
 from seqa.algorithms.sac import SAC, Auxiliary, Critic, frozen_copy
 from seqa.config import setting
 from seqa.errors import SeqaError
+from seqa.networks.aligner import Aligner, resample
+from seqa.networks.foreground import Backdrop, ColourKey, Maps, Parts, some
 from seqa.networks.heads import NormedMLP, PredictiveQ, Projection, normed_layer
 from seqa.networks.segmenter import Segmenter
-from seqa.networks.silhouettes import ColourKey, Moments
+from seqa.networks.silhouettes import Moments
 from seqa.presets import PRESETS, Presets
 from seqa.replay import Batch
 
@@ -43,10 +45,14 @@ class SEQAPlus(SAC):
         critic_tau: float = 0.04
         moment_order: int = setting(6, "cosine moments along each axis of a silhouette", 1, 32)
         thick_parts: bool = setting(True, "also describe the silhouette's thick parts alone")
+        parts: int = setting(4, "most hues of the foreground that get moments of their own", 0, 16)
+        backdrop: bool = setting(True, "also find dim things, and those of the scenery's colours")
         moment_noise: float = setting(0.3, "most noise on the moments, whose scale is 1", 0, 10)
         prediction: float = setting(30.0, "weight of the critic's forecast of the moments", 0)
         paste: bool = setting(True, "the masker learns on generated scenes too")
         recolour: float = setting(0.5, "largest relative change of a colour channel", 0, 1)
+        faults: float = setting(0.5, "share of its frames with other light and a poor sensor", 0, 1)
+        align: bool = setting(True, "find and undo a turn or zoom of the camera")
         masker_lr: float = setting(3e-3, "Adam's rate for the masker", 0, 1)
         masker_batch: int = setting(8, "frames in a step of the masker", 1, 4096)
         masker_every: int = setting(3, "updates between the masker's steps", 1)
@@ -75,7 +81,7 @@ class SEQAPlus(SAC):
         "quick": SIZED["quick"] | {"eval_every": 10_000},
         "fast": SIZED["fast"] | {"batch_size": 512, "masker_batch": 64},
     }
-    logged = ("forecast_loss",)
+    logged = ("forecast_loss", "aligner_loss")
     code_mean: Tensor
     code_gain: Tensor
     motion_gain: Tensor
@@ -87,7 +93,8 @@ class SEQAPlus(SAC):
                 "seqa-plus sees one camera. Name it with --image-key, or use --algo seqa."
             )
         self.moments = Moments(s.image_size, s.moment_order, s.thick_parts)
-        self.code_size = self.moments.size
+        self.part_moments = Moments(s.image_size // 2, 3, thick=False, smooth=False)
+        self.code_size = self.moments.size + s.parts * self.part_moments.size
         trunk = nn.Sequential(normed_layer(s.frame_stack * self.code_size, s.hidden_size))
         sizes = (self.feature_size + self.action_size, s.hidden_size, self.code_size)
         # A discrete learner's heads value all actions at once, so the forecast needs its own.
@@ -100,9 +107,15 @@ class SEQAPlus(SAC):
         )
 
     def build(self) -> None:
+        s = self.settings
         self.key = ColourKey()
-        self.masker = Segmenter(self.settings.decoder_channels, self.settings.image_size)
+        self.backdrop = Backdrop(s.image_size) if s.backdrop else None
+        self.parts = Parts(s.parts, s.image_size) if s.parts else None
+        self.masker = Segmenter(s.decoder_channels, s.image_size, s.parts)
         self.steady_masker = frozen_copy(self.masker)
+        if s.align:
+            self.aligner = Aligner(s.image_size)
+            self.steady_aligner = frozen_copy(self.aligner)
         self.register_buffer("code_mean", torch.zeros(self.code_size))
         self.register_buffer("code_gain", torch.ones(self.code_size))
         self.register_buffer("motion_gain", torch.ones(()))
@@ -114,10 +127,17 @@ class SEQAPlus(SAC):
         return self.settings.paste
 
     def calibrate(self, frames: Tensor) -> None:
-        """Find the moving colours, then give the moments and their changes a scale of 1."""
-        self.key.fit(frames)
-        moments = torch.cat([self.moments(self.key(part)) for part in frames.split(50)])
+        """Find the foreground, then give the moments and their changes a scale of 1."""
+        self.key.fit(frames, faint=self.settings.backdrop)
+        if self.backdrop:
+            self.backdrop.fit(frames, self.key)
+        used = torch.ones(self.code_size, dtype=torch.bool, device=frames.device)
+        if self.parts:
+            self.parts.fit(some(frames), self.encoded_part(some(frames)))
+            used[self.moments.size :] = self.parts.found.repeat_interleave(self.part_moments.size)
+        moments = torch.cat([self.all_moments(self.true_maps(it)) for it in frames.split(50)])
         self.code_mean.copy_(moments.mean(0))
+        moments = moments[:, used]
         spread = moments.std(0, correction=0)
         if spread.max() < 1e-4:
             raise SeqaError(
@@ -126,20 +146,30 @@ class SEQAPlus(SAC):
             )
         # Halfway to equal spreads: small moments count, but their noise is not blown up.
         gain = (spread + 0.2 * spread.mean()).rsqrt()
-        self.code_gain.copy_(gain / root_mean_square(spread * gain).clamp(min=1e-2))
-        motion = root_mean_square((moments - moments.roll(1, 0)) * self.code_gain)
+        gain /= root_mean_square(spread * gain).clamp(min=1e-2)
+        self.code_gain.zero_().masked_scatter_(used, gain)
+        motion = root_mean_square((moments - moments.roll(1, 0)) * gain)
         self.motion_gain.copy_(1 / motion.clamp(min=0.1))
-
-    def describe(self, masks: Tensor) -> Tensor:
-        with full_precision(masks):
-            return (self.moments(masks) - self.code_mean) * self.code_gain
-
-    def encode(self, frames: Tensor) -> Tensor:
-        return self.describe(self.key(frames))
 
     def encoded_part(self, frames: Tensor) -> Tensor:
         kept: Tensor = self.key(frames)
-        return kept
+        return kept.maximum(self.backdrop(frames)) if self.backdrop else kept
+
+    def true_maps(self, frames: Tensor) -> Maps:
+        """Of frames of the training scene."""
+        whole = self.encoded_part(frames)
+        return Maps(whole, self.parts(frames, whole) if self.parts else None)
+
+    def all_moments(self, maps: Maps) -> Tensor:
+        whole: Tensor = self.moments(maps.whole)
+        return whole if maps.parts is None else torch.cat([whole, self.part_moments(maps.parts)], 1)
+
+    def describe(self, maps: Maps) -> Tensor:
+        with full_precision(maps.whole):
+            return (self.all_moments(maps) - self.code_mean) * self.code_gain
+
+    def encode(self, frames: Tensor) -> Tensor:
+        return self.describe(self.true_maps(frames))
 
     def pose_and_motion(self, codes: Tensor) -> Tensor:
         """From a stack's codes to the newest one, then the changes between them."""
@@ -152,6 +182,7 @@ class SEQAPlus(SAC):
         # Most samples get little noise, or fine control could not be learnt. The masker's own
         # errors, as the noise, suit the walker but spoil both cartpoles.
         strength = torch.rand(len(pixels), 1, device=pixels.device).square()
+        strength = strength * (self.code_gain > 0).repeat(self.settings.frame_stack)
         return inputs.addcmul(torch.randn_like(inputs), strength, value=self.settings.moment_noise)
 
     def value_and_forecast(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -173,60 +204,86 @@ class SEQAPlus(SAC):
         self.log("forecast_loss", error)
         return loss + self.settings.prediction * error, batch, [batch.obs]
 
-    def features_from(self, masks: Tensor, state: Tensor) -> Tensor:
-        codes = self.describe(masks).reshape(state.shape[0], -1)
+    def features_from(self, maps: Maps, state: Tensor) -> Tensor:
+        codes = self.describe(maps).reshape(state.shape[0], -1)
         return self.policy_features(self.critic.trunk(self.pose_and_motion(codes)), state)
 
-    def silhouettes(self, frames: Tensor) -> Tensor:
-        return self.steady_masker(frames, self.key.likeness(frames)).sigmoid()
+    def seen_maps(self, frames: Tensor) -> Maps:
+        return from_logits(self.steady_masker(frames, self.key.likeness(frames)))
+
+    def aligned(self, images: Tensor) -> Tensor:
+        """One view serves a whole stack, so that its error is never taken for motion."""
+        if not self.settings.align:
+            return images
+        moved, view = self.steady_aligner(images[:, -3:])
+        return torch.where(moved, resample(images, view), images)
 
     def actor_features(self, pixels: Tensor, state: Tensor) -> Tensor:
-        frames = self.acting_view(pixels).reshape(-1, 3, *pixels.shape[2:])
-        return self.features_from(self.silhouettes(frames), state)
+        frames = self.aligned(self.acting_view(pixels)).reshape(-1, 3, *pixels.shape[2:])
+        return self.features_from(self.seen_maps(frames), state)
 
     @torch.no_grad()
     def sampled_action(self, pixels: Tensor, state: Tensor) -> Tensor:
         """Training acts through the colour key, as it learns, and so never waits for the masker."""
-        masks = self.key(pixels.reshape(-1, 3, *pixels.shape[2:]))
-        return self.learner.exploring_action(self, self.features_from(masks, state))
+        maps = self.true_maps(pixels.reshape(-1, 3, *pixels.shape[2:]))
+        return self.learner.exploring_action(self, self.features_from(maps, state))
 
     def auxiliary(self) -> Auxiliary:
-        s, averaged = self.settings, [(self.steady_masker, self.masker, 0.005)]
+        s, pairs = self.settings, [(self.steady_masker, self.masker)]
+        pairs += [(self.steady_aligner, self.aligner)] if s.align else []
         return Auxiliary(
-            self.mask_loss, [self.masker], s.masker_lr, s.masker_every, s.masker_batch, averaged,
-            name="masker",
+            self.sight_loss, [it for _, it in pairs], s.masker_lr, s.masker_every, s.masker_batch,
+            [(*pair, 0.005) for pair in pairs], name="masker",
         )  # fmt: skip
 
-    def mask_loss(self, batch: Batch) -> Tensor:
-        frames = batch.obs[:, -3:]
-        truth = self.key(frames)
-        seen = self.disguised(augment.to_unit(frames), truth)
-        logits = self.masker(seen, self.key.likeness(seen)).float()
+    def sight_loss(self, batch: Batch) -> Tensor:
+        loss = self.mask_loss(batch.obs[:, -3:])
+        if not self.settings.align:
+            return loss
+        return loss + self.view_loss(torch.cat([batch.obs[:, :3], batch.next_obs[:, -3:]]))
+
+    def mask_loss(self, frames: Tensor) -> Tensor:
+        """Only the masker sees these disguises: as the critic's they are slower, and no better."""
+        s, truth = self.settings, self.true_maps(frames)
+        bank = self.bank if s.paste else None
+        seen = disguises.restaged(augment.to_unit(frames), truth.whole, bank, s.recolour)
+        seen = disguises.faulty(seen, s.faults)
+        logits = self.masker(seen, self.key.likeness(seen))
         # A speck far from the body costs little cross-entropy, but moves the moments far.
-        found, wanted = self.describe(logits.sigmoid()), self.describe(truth)
-        error = F.smooth_l1_loss(found, wanted, beta=0.1)
-        return F.binary_cross_entropy_with_logits(logits, truth) + 0.3 * truth.mean() * error
+        found, wanted = self.describe(from_logits(logits)), self.describe(truth)
+        error = F.smooth_l1_loss(found, wanted, beta=0.1) * (self.code_size / self.moments.size)
+        if truth.parts is not None:
+            shares = truth.parts / truth.parts.sum((2, 3), keepdim=True).clamp(min=1)
+            surprise = -shares.flatten(2) * logits.parts.flatten(2).log_softmax(2)
+            error = error + 0.3 * surprise.sum((1, 2)).mean()
+        pixelwise = F.binary_cross_entropy_with_logits(logits.whole, truth.whole)
+        return pixelwise + 0.3 * truth.whole.mean() * error
 
-    def disguised(self, frames: Tensor, mask: Tensor) -> Tensor:
-        """Body and ground are recoloured apart, and a generated scene may cover the ground.
-
-        Only the masker sees these: as the critic's views they are slower, and no more general.
-        """
-        cover, change = torch.rand(2, len(frames), 1, 1, 1, device=frames.device)
-        # Six scenes in ten are opaque, some are absent, and the rest let the real one through.
-        opacity = (4 * cover - 0.6).clamp(0, 1) * self.settings.paste
-        # In clutter, colour is most of what tells the body apart, so it changes seldom and little.
-        strength = self.settings.recolour * (1 - 0.85 * opacity) * (change > 0.3 + 0.5 * opacity)
-        spread = torch.rand(2, 2, len(frames), 3, 1, 1, device=frames.device) * 2 - 1
-        gain, offset = strength * spread
-        body, ground = (frames * (1 + gain)).add_(0.7 * offset).clamp_(0, 1)
-        if self.settings.paste:
-            colour = (frames * mask).mean((0, 2, 3), keepdim=True)
-            ground = ground.lerp(augment.camouflage(frames, self.bank, colour), opacity)
-        return ground.lerp(body, mask)
+    def view_loss(self, frames: Tensor) -> Tensor:
+        s, mask = self.settings, augment.halved(self.key(frames))
+        small = augment.halved(augment.to_unit(frames))
+        small = disguises.restaged(small, mask, None, s.recolour)
+        strangers = len(frames) // 4 * s.paste
+        if strangers:
+            scenes = disguises.calm_scenery(small[-strangers:], self.bank)
+            small = torch.cat([small[:-strangers], scenes.lerp(small[-strangers:], mask[-strangers:])])
+        loss = self.aligner.loss(small, strangers)
+        self.log("aligner_loss", loss)
+        return loss
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        return self.silhouettes(images[:, -3:])
+        masks = self.seen_maps(self.aligned(images[:, -3:])).whole
+        if not self.settings.align:
+            return masks
+        moved, view = self.steady_aligner(images[:, -3:])
+        return torch.where(moved, resample(masks, view.inverse()), masks)
+
+
+def from_logits(logits: Maps) -> Maps:
+    whole, parts = logits
+    if parts is not None:  # each has a peak of 1, as the true ones have
+        parts = (parts - parts.amax((2, 3), keepdim=True)).clamp(min=-10).exp()
+    return Maps(whole.sigmoid(), parts)
 
 
 def root_mean_square(values: Tensor) -> Tensor:

@@ -5,12 +5,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqa import accelerate
+from seqa.networks.foreground import Maps
 
 
 class Segmenter(nn.Module):
-    """Works at a half, a quarter and an eighth of the frame's size; returns full-size logits."""
+    """Works at a half, a quarter and an eighth of the frame's size.
 
-    def __init__(self, width: int, size: int) -> None:
+    It returns the silhouette's logits, pixel by pixel; and for each part, if it has any, half-size
+    logits of where in the frame it is.
+    """
+
+    def __init__(self, width: int, size: int, parts: int = 0) -> None:
         super().__init__()
         self.fine = nn.Conv2d(4, width, 4, 2, 1)
         self.middle = nn.Conv2d(width, 2 * width, 3, 2, 1)
@@ -28,8 +33,9 @@ class Segmenter(nn.Module):
         self.out = nn.Conv2d(width, 4, 3, 1, 1)
         assert self.out.bias is not None
         nn.init.constant_(self.out.bias, -4)  # most pixels are background
+        self.parts = nn.Conv2d(width, parts, 3, 1, 1) if parts else None
 
-    def forward(self, frames: Tensor, hint: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, hint: Tensor) -> Maps:
         """`hint` is one more channel: a guess at the foreground, 0 where there is none.
 
         Without it, wood of the body's colour triples the error. More width gains nothing.
@@ -43,4 +49,6 @@ class Segmenter(nn.Module):
         side = middle.shape[-1]
         context = F.interpolate(context, scale_factor=2)[..., :side, :side]
         middle = self.merge((middle + context).relu_()).relu_()
-        return F.pixel_shuffle(self.out((fine + self.up(middle)).relu_()), 2)
+        fine = (fine + self.up(middle)).relu_()
+        parts = 2 * self.parts(fine).float() if self.parts else None
+        return Maps(F.pixel_shuffle(self.out(fine), 2).float(), parts)

@@ -1,4 +1,4 @@
-"""Silhouettes without learning: found by the colours that move, and described by their moments."""
+"""A silhouette as a short code."""
 
 import math
 
@@ -6,64 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-LEVELS = 16  # of each channel, in the key's table of colours
-FINE_LEVELS = 32
-FITTED_FRAMES = 256
-
-
-def ramp(values: Tensor, low: float, high: float) -> Tensor:
-    return ((values - low) / (high - low)).clamp(0, 1)
-
-
-def colour_numbers(frames: Tensor, levels: int) -> Tensor:
-    """Each pixel's place in a table of colours. Channels run from 0 to 255."""
-    red, green, blue = (frames * (levels / 256)).int().unbind(1)
-    return ((red * levels + green) * levels + blue).flatten()
-
-
-def look_up(table: Tensor, frames: Tensor, levels: int) -> Tensor:
-    return table.index_select(0, colour_numbers(frames, levels)).view_as(frames[:, :1])
-
-
-class ColourKey(nn.Module):
-    """From frames of bytes to how much of each pixel is foreground, by its colour alone."""
-
-    table: Tensor
-    typical: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("table", torch.zeros(LEVELS**3))
-        self.register_buffer("typical", torch.zeros(FINE_LEVELS**3))
-
-    def fit(self, frames: Tensor) -> None:
-        """Foreground colours come and go, and are unlike the common colours that stay.
-
-        Pooling by colour also catches a body that a tracking camera holds still.
-        """
-        frames = frames[:: -(-len(frames) // FITTED_FRAMES)].cpu()
-        colours = colour_numbers(frames, LEVELS)
-        others = frames.roll(max(1, len(frames) // 3), 0)
-        changes = (torch.maximum(frames, others) - torch.minimum(frames, others)).amax(1) / 255
-        # An unseen colour counts as one that moves.
-        counts = colours.bincount(minlength=LEVELS**3) + 1
-        change = (colours.bincount(changes.flatten(), LEVELS**3) + 0.5) / counts
-        steady = counts * (change < 0.25)
-        scenery = steady >= min(steady.max().item(), 0.015 * len(colours))
-        palette = torch.cartesian_prod(*[torch.arange(LEVELS) / LEVELS] * 3)
-        palette -= 0.6 * palette.mean(1, keepdim=True)  # shadows and tiles differ in brightness
-        distance = torch.cdist(palette, palette[scenery]).amin(1)
-        table = ramp(change, 0.06, 0.14) * ramp(distance, 0.11, 0.3)
-        self.table.copy_(table)
-        shares = colour_numbers(frames, FINE_LEVELS).bincount(table[colours], FINE_LEVELS**3)
-        self.typical.copy_((1000 * shares / shares.sum().clamp(min=1)).log1p() / 4)
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return look_up(self.table, frames, LEVELS)
-
-    def likeness(self, images: Tensor) -> Tensor:
-        """How common each pixel's exact colour is in the foreground, for images in [0, 1]."""
-        return look_up(self.typical, 255 * images + 0.5, FINE_LEVELS)
+from seqa.networks.foreground import ramp
 
 
 class Moments(nn.Module):
@@ -79,9 +22,9 @@ class Moments(nn.Module):
     frequencies: Tensor
     weights: Tensor
 
-    def __init__(self, size: int, order: int, thick: bool) -> None:
+    def __init__(self, size: int, order: int, thick: bool, smooth: bool = True) -> None:
         super().__init__()
-        self.thick, self.size = thick, (1 + thick) * (2 + order**2)
+        self.thick, self.smooth, self.size = thick, smooth, (1 + thick) * (2 + order**2)
         axis, waves = torch.linspace(-1, 1, size), torch.arange(order).float()
         blur = (-0.5 * ((axis[:, None] - axis) / 0.048).square()).exp()
         constants = {
@@ -94,11 +37,13 @@ class Moments(nn.Module):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, masks: Tensor) -> Tensor:
-        """From (batch, 1, size, size) in [0, 1] to (batch, self.size)."""
+        """From (batch, masks, size, size) in [0, 1] to (batch, masks x self.size)."""
         # The ramp clears a masker's faint haze, which would outweigh a small object.
-        blurred = self.blur @ ramp(masks, 0.15, 0.95) @ self.blur
-        blurred = F.threshold(blurred, 1e-3, 0)  # powers of less would be subnormal, and slow
-        mass = torch.cat([blurred, blurred.square().square()], 1) if self.thick else blurred
+        mass = ramp(masks, 0.15, 0.95)
+        if self.smooth:  # powers of less than the threshold would be subnormal, and slow
+            mass = F.threshold(self.blur @ mass @ self.blur, 1e-3, 0)
+        if self.thick:
+            mass = torch.cat([mass, mass.square().square()], 1)
         mass = mass.clamp(min=1e-8)  # the ONNX exporter would drop so small an added term
         profiles = torch.stack([mass.sum(3), mass.sum(2)], 2)
         total = profiles[:, :, :1].sum(3, keepdim=True)
