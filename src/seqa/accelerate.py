@@ -74,6 +74,11 @@ def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(query[:, None], key[:, None], value[:, None])[:, 0]
 
 
+def can_branch(tensor: Tensor) -> bool:
+    """Whether a value may decide what runs: not on a GPU, nor while compiling or exporting."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
 def uncompiled(function: Callable[..., T]) -> Callable[..., T]:
     """Marks code that the compiler cannot trace. A CUDA graph still records it."""
 

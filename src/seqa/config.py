@@ -159,6 +159,9 @@ class Settings(SettingsBase):
     target_every: int = setting(2, "updates between target averagings", 1)
     encoder_tau: float = setting(0.05, "averaging rate of the target's trunk and projection", 0, 1)
     critic_tau: float = setting(0.01, "averaging rate of the target's Q heads", 0, 1)
+    policy_horizon: int = setting(
+        0, "the policy that is scored and saved averages this many updates' weights", 0
+    )
 
     jitter: Jitter | None = setting("none", "the weak augmentation, of both s and s'")
     shift_pad: int = setting(4, "largest shift in pixels", 0, 64)

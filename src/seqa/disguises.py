@@ -65,7 +65,9 @@ def relit(frames: Tensor) -> Tensor:
     axis = torch.linspace(-1, 1, frames.shape[-1], device=frames.device)
     slope = uniform(frames, -0.2, 0.2) * axis + uniform(frames, -0.2, 0.2) * axis[:, None]
     shade = (uniform(frames, 0.8, 1.05) + slope).clamp(max=1)
-    return (frames * gain).clamp_(1e-4, 1).log_().mul_(uniform(frames, -0.3, 0.3).exp()).exp_() * shade
+    return (frames * gain).clamp_(1e-4, 1).log_().mul_(
+        uniform(frames, -0.3, 0.3).exp()
+    ).exp_() * shade
 
 
 def blurred(frames: Tensor) -> Tensor:

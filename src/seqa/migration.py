@@ -17,10 +17,15 @@ PRINTED = {
     "overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0,
     "masked_share": 1.0,
 }  # fmt: skip
+# The same for seqa-plus, in either format.
+PLUS = {
+    "parts": 0, "backdrop": False, "faults": 0.0, "align": False, "trust_key": False,
+    "policy_horizon": 0,
+}  # fmt: skip
 RENAMED = {"seqa": "seqa-printed"}
 # Format 1's defaults that are no longer today's. It did not record what a user chose, so a value
 # that is neither these nor today's was chosen.
-DEFAULTS = ADDED | PRINTED | {"attention_skip": False, "small_renders": False}
+DEFAULTS = ADDED | PRINTED | PLUS | {"attention_skip": False, "small_renders": False}
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "steps": 20_000, "image_size": 40, "conv_layers": 3, "n_step": 3, "discount": 0.9,
@@ -40,12 +45,13 @@ def was_default(config: Mapping[str, Any], name: str) -> bool:
 def upgrade(stored: Mapping[str, Any], found: object, source: object) -> dict[str, Any]:
     """Every reader of stored settings goes through here."""
     check_format(found, FORMAT, source)
+    stored = {**PLUS, **stored} if "moment_order" in stored else stored
     if found == FORMAT:
         return dict(stored)
     settings = {**ADDED, **stored}
     settings["small_renders"] = not str(stored.get("task")).startswith("gym:")
     if "moment_order" in stored:
-        settings |= {"heads": "single", "parts": 0, "backdrop": False, "faults": 0.0, "align": False}
+        settings["heads"] = "single"
     if "augmentation" in stored:
         settings["augmented_actor"] = stored["algo"] == "sada"
     if "masked_image" in stored:

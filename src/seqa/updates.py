@@ -1,6 +1,7 @@
 """Stepping a method's losses on schedule, and counting what it logs."""
 
 import contextlib
+import copy
 import functools
 import math
 import time
@@ -16,6 +17,7 @@ from seqa.networks.layers import CentredConv
 from seqa.replay import Batch, Observation, Replay
 
 CALIBRATION_FRAMES = 1000
+AVERAGE_EVERY = 8  # updates, for the deployed policy
 
 
 class Average:
@@ -48,6 +50,9 @@ class Updater:
         self.method, self.accelerator, self.settings = method, accelerator, method.settings
         method.to(device=accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         s, names = self.settings, ["critic_loss", *method.logged, *method.learner.logged]
+        # What is scored and saved. Training acts by `method` itself.
+        self.deployed = copy.deepcopy(method, {id(s): s}) if s.policy_horizon else method
+        self.policy_average = Average(self.deployed, method, 1.0)
         decay = {"weight_decay": s.weight_decay, "decoupled_weight_decay": True}
         critic_decay = decay if s.weight_decay else {"weight_decay": s.critic_weight_decay}
         critic = {"params": trainable(method.critic_modules()), "lr": s.critic_lr, **critic_decay}
@@ -68,7 +73,11 @@ class Updater:
         averaged = self.task.averaged if self.task else ()
         self.auxiliary_averages = [Average(*pair) for pair in averaged]
         self.target_averages = [
-            Average(part, method.critic.get_submodule(name), s.critic_tau if name == "heads" else s.encoder_tau)
+            Average(
+                part,
+                method.critic.get_submodule(name),
+                s.critic_tau if name == "heads" else s.encoder_tau,
+            )
             for name, part in method.target.named_children()
         ]
         copies = [method.target, *(pair[0] for pair in averaged)]
@@ -95,6 +104,8 @@ class Updater:
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor that an update changes, by a name that checkpoints keep."""
         tensors = {f"network.{name}": value for name, value in self.method.state_dict().items()}
+        if self.deployed is not self.method:
+            tensors |= {f"deployed.{name}": it for name, it in self.deployed.state_dict().items()}
         names: dict[Tensor, str] = {
             parameter: name for name, parameter in self.method.named_parameters()
         }
@@ -150,6 +161,15 @@ class Updater:
             self.steps[due] = self.accelerator.step(functools.partial(self.learn, due), state)
         self.steps[due](*inputs)
         self.updates += 1
+        if self.deployed is not method:
+            self.average_policy()
+
+    def average_policy(self) -> None:
+        """Early on it averages only the last tenth of the updates, lest it lag far behind."""
+        horizon = min(self.settings.policy_horizon, self.updates / 10)
+        if horizon <= AVERAGE_EVERY or self.updates % AVERAGE_EVERY == 0:
+            self.policy_average.rate = min(1.0, AVERAGE_EVERY / horizon)
+            self.policy_average.step()
 
     def time_update(self, replay: Replay) -> float:
         """Seconds for the cheapest kind of update, on a blank batch and leaving no trace."""

@@ -6,9 +6,10 @@ from scipy import ndimage
 
 import seqa
 from benchmarks import rigs
-from seqa import augment
+from seqa import disguises
+from seqa.networks.foreground import ColourKey
 from seqa.networks.heads import squashed_sample
-from seqa.networks.silhouettes import ColourKey, Moments
+from seqa.networks.silhouettes import Moments
 from seqa.policy import unpack
 from seqa.resolve import resolve
 from tests.support import TINY, Spot
@@ -56,7 +57,7 @@ def test_likeness_follows_a_colours_share_of_the_foreground():
 def test_camouflage_has_patches_of_the_bodys_hue():
     torch.manual_seed(0)
     grey = torch.randint(256, (8, 1, 40, 40), dtype=torch.uint8).repeat(1, 3, 1, 1)
-    scenes = augment.camouflage(torch.zeros(256, 3, 32, 32), grey, BODY[None] / 255)
+    scenes = disguises.camouflage(torch.zeros(256, 3, 32, 32), grey, BODY[None] / 255)
     red, green, blue = scenes.unbind(1)
     assert 0 <= scenes.min() <= scenes.max() <= 1
     assert 0.1 < ((red > 1.1 * green) & (green > 1.2 * blue)).float().mean() < 0.6
@@ -112,7 +113,7 @@ def test_a_scene_in_which_nothing_or_everything_moves_is_refused(brightest):
 
 
 def test_the_critic_loss_is_the_td_error_plus_the_forecasts():
-    quiet = {"moment_noise": 0, "prediction": 7, "precision": "float32"}
+    quiet = {"moment_noise": 0, "prediction": 7, "n_step": 1, "precision": "float32"}
     updater, replay = rigs.tuned_updater(TINY | {"algo": "seqa-plus"} | quiet, 20)
     updater.update(replay)
     method, batch = updater.method, replay.sample(8)
@@ -134,9 +135,9 @@ def test_the_critic_loss_is_the_td_error_plus_the_forecasts():
     value, forecast = method.critic.heads.predict(
         method.critic.features(now, batch.state), batch.action
     )
-    td = (value.double() - batch.reward - 0.95 * future).square().mean()
+    td = (value.double() - batch.reward - batch.discount * future).square().mean()
     surprise = (forecast.double() - method.motion_gain * (next_pose - pose)).square().mean()
-    assert loss.item() == pytest.approx((td + 7 * surprise).item(), rel=1e-5)
+    assert loss.item() == pytest.approx((td + 7 * surprise * 120 / 76).item(), rel=1e-5)
 
 
 def test_sampled_codes_belong_to_the_sampled_frames_after_the_ring_wraps():

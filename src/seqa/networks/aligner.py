@@ -119,12 +119,12 @@ class Aligner(nn.Module):
             seen = resample(small, (zooming(-zoom) * turn).mT, "reflection")
         found, own = self.estimate(seen), len(small) - strangers
         truth = torch.cat([shift / 0.3, roll, zoom[:, None] / 0.1], 1)
-        corners = [project(view[:own], 2) for view in (found.view, zooming(zoom) * turn)]
+        points, wanted = (project(it[:own], 2) for it in (found.view, zooming(zoom) * turn))
         familiar = (torch.arange(len(small), device=small.device) < own).float()
         moved = (sizes.amax(0) > 0) * familiar
         return (
             F.smooth_l1_loss(found.rough[:own], truth[:own], beta=0.05)
-            + F.smooth_l1_loss(*corners, beta=0.01)
+            + F.smooth_l1_loss(points, wanted, beta=0.01)
             + 0.3 * F.binary_cross_entropy_with_logits(found.moved, moved)
             + 0.1 * F.binary_cross_entropy_with_logits(found.familiar, familiar)
         )

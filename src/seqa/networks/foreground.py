@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqa import accelerate
 from seqa.augment import halved
 
 LEVELS = 16  # of each channel, in the key's table of colours
@@ -44,7 +45,7 @@ def some(frames: Tensor) -> Tensor:
 
 
 def difference(one: Tensor, other: Tensor) -> Tensor:
-    return (torch.maximum(one, other) - torch.minimum(one, other)).amax(1, keepdim=True)
+    return (one.float() - other.float()).abs().amax(1, keepdim=True)
 
 
 class ColourKey(nn.Module):
@@ -140,10 +141,32 @@ class Backdrop(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Colours that often arrive fill in a thing that hardly moves."""
-        if frames.is_cpu and not self.used:  # a GPU must not be asked
+        if accelerate.can_branch(frames) and not self.used:
             return self.used
         filled = self.reach * look_up(self.table, frames, LEVELS)
         return self.used * self.arrivals(frames).maximum(filled)
+
+
+class Familiarity(nn.Module):
+    """Whether a frame is so like the training scene's that its foreground can be read off."""
+
+    strange: Tensor
+    areas: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("strange", torch.ones(LEVELS**3))
+        self.register_buffer("areas", torch.zeros(2))
+
+    def fit(self, frames: Tensor, masks: Tensor) -> None:
+        self.strange.copy_(colour_numbers(frames, LEVELS).bincount(minlength=LEVELS**3) == 0)
+        areas = masks.mean((1, 2, 3))
+        self.areas.copy_(torch.stack([areas.min() / 2, 2 * areas.max()]))
+
+    def forward(self, frames: Tensor, masks: Tensor) -> Tensor:
+        """A thousandth of its pixels may have new colours, as new poses give them."""
+        area, novelty = masks.mean((1, 2, 3)), look_up(self.strange, frames, LEVELS).mean((1, 2, 3))
+        return (novelty < 1e-3) & (area >= self.areas[0]) & (area <= self.areas[1])
 
 
 def shade_table() -> Tensor:

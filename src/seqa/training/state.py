@@ -78,7 +78,7 @@ class TrainingState:
             self.updater = Updater(method, self.accelerator)
             # The generators' state while training is not running.
             self.random_state = accelerate.random_state(device)
-        self.policy = Policy(method, interface)
+        self.policy = Policy(self.updater.deployed, interface)
         self.replay = resources.make_replay(settings, interface, device, method.code_size)
         self.collector = Collector(
             self.env, Episodes(self.pool, interface, settings.seed), self.replay
@@ -107,6 +107,7 @@ class TrainingState:
                 "Fine-tune it in one with the same body and sensors."
             )
         self.policy.adopt(path)
+        self.updater.method.load_state_dict(self.policy.method.state_dict())
         self.position.origin, self.policy.step = self.policy.step, 0
 
     def wake(self) -> None:
