@@ -5,7 +5,7 @@ import json
 import sys
 import traceback
 
-from benchmarks import checks, screen, timings
+from benchmarks import checks, readout, screen, timings
 
 COMMANDS = {
     function.__name__: function
@@ -13,6 +13,7 @@ COMMANDS = {
         timings.update, timings.train, timings.custom, timings.act, timings.evaluate,
         timings.replay, timings.memory, timings.checkpoint, timings.startup, timings.sharing,
         timings.report, timings.faults, checks.check, screen.screen, screen.mask,
+        readout.readout,
     )
 }  # fmt: skip
 ALL_ALGOS = ["drq", "svea", "seqa", "sgqn", "soda", "madi", "simgrl", "sada", "sac", "rad"]

@@ -47,7 +47,7 @@ EVERY_PART = [
     {"algo": "seqa", "learner": "td3"},
     {"algo": "seqa", "learner": "dqn"},
     {"algo": "seqa-plus", "learner": "dqn"},
-    {"algo": "svea", "encoder": "vit"},
+    {"algo": "svea", "encoder": "vit", "patch_size": 8},
 ]
 
 

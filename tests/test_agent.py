@@ -260,8 +260,8 @@ def test_onnx_agrees_with_predict(algo, tmp_path, cli):
         "drq": SAME_PICTURES["stacked"],
         "svea": SAME_PICTURES["unit floats"],
     }.get(algo, Spot)()
-    encoder = "vit" if algo == "svea" else "cnn"
-    trained(env, algo, action_repeat=2, encoder=encoder).save(tmp_path / "policy.safetensors")
+    encoder = {"encoder": "vit", "patch_size": 8} if algo == "svea" else {}
+    trained(env, algo, action_repeat=2, **encoder).save(tmp_path / "policy.safetensors")
     assert "action repeat is 2" in cli("export", tmp_path, tmp_path / "policy.onnx")
     policy, session = seqa.load(tmp_path), onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     assert session.get_modelmeta().custom_metadata_map["action_repeat"] == "2"

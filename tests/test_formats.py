@@ -7,8 +7,9 @@ import tarfile
 import numpy as np
 import pytest
 
+from seqa.training.run import RunFolder
 from tests.fixtures import record
-from tests.support import ROOT
+from tests.support import ROOT, SPOT, flags
 
 ARCHIVES = sorted((ROOT / "tests" / "fixtures").glob("methods-*.tar.xz"))
 
@@ -28,4 +29,17 @@ def test_a_stored_run_acts_and_resumes(archive, name, tmp_path, small_bank):
     expected = json.loads((run / "expected.json").read_text())
     np.testing.assert_allclose(record.actions(run), expected["actions"], atol=1e-5)
     np.testing.assert_allclose(record.next_rows(run), expected["rows"], rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(record.actions(run), expected["then"], atol=2e-3)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda x: x.name)
+def test_a_stored_seqa_plus_run_resumes_by_its_first_command(archive, tmp_path, cli, small_bank):
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    run = tmp_path / "seqa-plus"
+    values = record.SMALLEST | {
+        "steps": 25,
+        "best_episodes": RunFolder(run).config()["best_episodes"],
+    }
+    cli("train", *flags(**values, algo="seqa-plus", task=SPOT, out=run))
+    expected = json.loads((run / "expected.json").read_text())
     np.testing.assert_allclose(record.actions(run), expected["then"], atol=2e-3)

@@ -79,6 +79,7 @@ def test_an_exported_policy_still_sees(values, tmp_path, cli):
     session, total = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), 0
     for seed in range(12):
         obs = env.reset(seed=seed)[0]
+        obs[: 2 * (seed % 2), :, 2] = 60  # seqa-plus sees a strange frame through its masker
         (action,) = session.run(None, {"pixels": np.stack([obs] * 3)[None]})[0]
         agent.reset()
         np.testing.assert_allclose(action, agent.predict(obs), atol=1e-4, rtol=0)

@@ -33,6 +33,7 @@ class ViT(Encoder):
         vit_blocks: int = setting(4, "transformer blocks", 1, 64)
         vit_heads: int = setting(8, "attention heads in each", 1, 64)
         vit_init: float = setting(0.02, "standard deviation of its first weights", 0.001, 1)
+        vit_positions: float = setting(0.02, "and of its first position embeddings", 0.001, 1)
 
         def __post_init__(self) -> None:
             if not self.patch_size or self.image_size % self.patch_size:
@@ -58,9 +59,10 @@ class ViT(Encoder):
     presets: ClassVar[Presets] = {
         "paper": {"image_size": 96, "shift_pad": 6, "batch_size": 512},
         # From small weights or at a high rate, its features collapse before they see anything.
+        # Faint positions, few heads and many patches each slow its finding where things are.
         "quick": {
-            "patch_size": 8, "vit_width": 64, "vit_blocks": 2, "vit_heads": 2, "vit_init": 0.12,
-            "critic_lr": 3e-4,
+            "patch_size": 12, "vit_width": 64, "vit_blocks": 2, "vit_heads": 8, "vit_init": 0.12,
+            "vit_positions": 0.7, "critic_lr": 3e-4,
         },
         "fast": {"image_size": 96, "shift_pad": 6},
     }  # fmt: skip
@@ -71,7 +73,9 @@ class ViT(Encoder):
         shape = 3 * s.planes, s.vit_width, s.patch_size, s.patch_size
         patches = CentredConv(*shape, s.input_gain) if s.input_gain else nn.Conv2d(*shape)
         sizes = (s.trunk_size**2, s.vit_width, s.vit_blocks, s.vit_heads)
-        return VisionTransformer(patches, *sizes, s.vit_init)
+        trunk = VisionTransformer(patches, *sizes, s.vit_init)
+        trunk.positions.data *= s.vit_positions / s.vit_init
+        return trunk
 
 
 ENCODERS: dict[str, type[Encoder]] = {"cnn": Encoder, "vit": ViT}

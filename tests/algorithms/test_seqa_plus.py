@@ -197,3 +197,22 @@ def test_a_picture_shows_the_body_and_not_the_scene(tmp_path, small_bank):
     orange, kept = frames[..., 0] > frames[..., 2] + 40, masks[..., 0] > 127
     assert frames.shape[0] == 4 * frames.shape[1]
     assert kept[orange].mean() > 0.9 and kept[~orange].mean() < 0.03
+
+
+def test_the_saved_policy_is_an_average_of_the_trained_ones(tmp_path):
+    agent = seqa.Agent("drq", Spot(), **TINY, policy_horizon=16)
+    updater, history = agent._trainer.state.updater, []
+    update = updater.update
+
+    def watched(replay):
+        update(replay)
+        history.append(updater.method.actor.layers.out.weight.detach().double().clone())
+
+    updater.update = watched
+    agent.learn(200, progress=False).save(tmp_path / "policy.safetensors")
+    expected = history[79]
+    for count in range(88, len(history) + 1, 8):
+        expected = expected.lerp(history[count - 1], 8 / min(16, count / 10))
+    saved = seqa.load(tmp_path).method.actor.layers.out.weight.double()
+    torch.testing.assert_close(saved, expected, atol=1e-6, rtol=0)
+    assert (saved - history[-1]).abs().max() > 1e-4

@@ -146,7 +146,7 @@ CRITIC = {"critic.trunk", "critic.projection", "critic.heads"}
         ("soda", set(), {"critic.trunk", "projector", "predictor"}),
         ("curl", set(), {"critic.trunk", "critic.projection", "bilinear"}),
         ("pad", set(), {"critic.trunk", "branch", "branch_projection", "inverse"}),
-        ("seqa-plus", set(), {"masker"}),
+        ("seqa-plus", set(), {"masker", "aligner"}),
     ],
 )
 def test_which_loss_moves_which_parameters(algo, by_critic, by_task):

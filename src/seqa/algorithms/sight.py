@@ -21,6 +21,8 @@ from seqa.networks.segmenter import Segmenter
 from seqa.networks.silhouettes import Moments
 from seqa.replay import Batch
 
+MOST_FOREGROUND = 0.5  # of the frame: beyond it, the background moves too
+
 
 class Sighted(SAC):
     class Settings(SAC.Settings):
@@ -85,9 +87,9 @@ class Sighted(SAC):
         self.code_mean.copy_(moments.mean(0))
         moments = moments[:, used]
         spread = moments.std(0, correction=0)
-        if spread.max() < 1e-4:
+        if spread.max() < 1e-4 or masks.mean() > MOST_FOREGROUND:
             raise SeqaError(
-                "seqa-plus saw nothing move against a calm background of another colour, so it "
+                "seqa-plus saw nothing move against a calm background, so it "
                 "would be blind. Start a run with more --random-steps, or with --algo svea."
             )
         # Halfway to equal spreads: small moments count, but their noise is not blown up.
@@ -129,16 +131,22 @@ class Sighted(SAC):
             return images
         return torch.where(moved, resample(images, view), images)
 
+    def read_off(self, frames: Tensor) -> tuple[Maps, Tensor]:
+        """The key's maps of frames in [0, 1], and whether each frame is one that it knows."""
+        assert self.familiarity is not None
+        levels = (255 * frames).round()
+        truth = self.true_maps(levels)
+        return truth, self.familiarity(levels, truth.whole)
+
     def seen_codes(self, pixels: Tensor) -> Tensor:
         """From stacks of any scene to (batch, frames x code_size)."""
         images = self.aligned(self.acting_view(pixels))
         frames, stacks = images.reshape(-1, 3, *pixels.shape[2:]), (pixels.shape[0], -1)
         if not self.familiarity:
             return self.describe(self.seen_maps(frames)).reshape(stacks)
-        levels = (255 * frames).round()
-        truth = self.true_maps(levels)
-        familiar = self.familiarity(levels, truth.whole).float().reshape(stacks)
-        trusted = familiar.amin(1, keepdim=True) > 0  # whole stacks, or a switch would be motion
+        truth, familiar = self.read_off(frames)
+        # Whole stacks, or a switch between the two would look like motion.
+        trusted = familiar.float().reshape(stacks).amin(1, keepdim=True) > 0
         keyed = self.describe(truth).reshape(stacks)
         if can_branch(pixels) and trusted.all():
             return keyed
@@ -191,7 +199,11 @@ class Sighted(SAC):
         return loss
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        masks = self.seen_maps(self.aligned(images[:, -3:])).whole
+        frames = self.aligned(images[:, -3:])
+        masks = self.seen_maps(frames).whole
+        if self.familiarity:
+            truth, familiar = self.read_off(frames)
+            masks = torch.where(familiar[:, None, None, None], truth.whole, masks)
         if not self.settings.align:
             return masks
         moved, view = self.steady_aligner(images[:, -3:])
