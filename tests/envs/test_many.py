@@ -11,6 +11,7 @@ import seqa
 from seqa.envs.adapter import Recipe
 from seqa.envs.modes import Mode
 from seqa.interface import resize
+from seqa.policy import unpack
 from seqa.replay import Observation, Replay
 from seqa.resolve import resolve
 from seqa.training.run import RunFolder
@@ -181,3 +182,19 @@ def test_streams_never_read_an_overwritten_frame():
     assert torch.equal(batch.next_obs[:, 0, 0, 0].float(), batch.state[:, 0])
     owners = replay.newest_frames(100)[:, 0, 0, 0]
     assert torch.equal(owners, owners.sort().values)
+
+
+def test_a_simulator_on_a_spare_core_changes_no_bit(tmp_path, cli):
+    def weights(name, cores, *stages):
+        for steps in stages:
+            values = {"algo": "drq", "task": "cartpole_swingup", "eval_episodes": 0, "steps": steps}
+            cli(
+                "train", *flags(**values, eval_workers=cores, keep_replay=True, out=tmp_path / name)
+            )
+        return unpack(tmp_path / name / "policy.safetensors")[0]
+
+    agent = seqa.Agent("drq", "cartpole_swingup", **TINY | {"eval_workers": 2})
+    assert agent._trainer.state.pool.apart
+    torch.testing.assert_close(
+        weights("apart", 2, 20, 135), weights("here", 1, 135), rtol=0, atol=0
+    )

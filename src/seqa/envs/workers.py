@@ -104,8 +104,9 @@ def stop(connection: Connection, process: "subprocess.Popen[bytes]") -> None:
 class WorkerPool:
     """Each row is an environment here, or a recipe; if there are several rows, in a process."""
 
-    def __init__(self, sources: Sequence[Recipe | Env] = ()) -> None:
-        self.sources = sources
+    def __init__(self, sources: Sequence[Recipe | Env] = (), apart: bool = False) -> None:
+        """With `apart`, a lone recipe gets a process too."""
+        self.sources, self.apart = sources, apart
         self.workers: list[LocalWorker | ProcessWorker] = []
         self.asked: list[int] = []
 
@@ -114,7 +115,7 @@ class WorkerPool:
         return len(self.sources)
 
     def open(self, _seed: int) -> None:
-        apart = [self.size > 1 and isinstance(source, Recipe) for source in self.sources]
+        apart = [(self.apart or self.size > 1) and isinstance(it, Recipe) for it in self.sources]
         kinds = [ProcessWorker if own else LocalWorker for own in apart]
         if self.asked or kinds != list(map(type, self.workers)):  # a failure left replies unread
             self.close()

@@ -14,9 +14,9 @@ from seqa.algorithms.sac import SAC
 from seqa.envs import gl
 from seqa.envs.adapter import AnyEnv, Recipe, adapt
 from seqa.envs.modes import Mode
-from seqa.envs.tasks import OWN_ENV_PREFIX
+from seqa.envs.tasks import OWN_ENV_PREFIX, is_suite_task
 from seqa.envs.vector import VectorPool
-from seqa.envs.workers import WorkerPool
+from seqa.envs.workers import WorkerPool, usable_cores
 from seqa.episodes import Episodes, Pool
 from seqa.errors import SeqaError
 from seqa.files import policy_file
@@ -41,6 +41,13 @@ class Position:
     origin: int = 0  # the steps behind a fine-tuned policy, where its schedules go on
 
 
+def has_spare_core(settings: SAC.Settings) -> bool:
+    """For the suite's simulator to step during the update. A GPU's update leaves it this core."""
+    if not is_suite_task(settings.task) or accelerate.choose_device(settings.device).type != "cpu":
+        return False
+    return (settings.eval_workers or usable_cores()) > torch.get_num_threads()
+
+
 def make_pool(settings: SAC.Settings, env: AnyEnv | None) -> tuple[AnyEnv, Pool]:
     """The environment in this process, and the pool that it is part of."""
     if isinstance(env, VectorEnv):
@@ -53,6 +60,8 @@ def make_pool(settings: SAC.Settings, env: AnyEnv | None) -> tuple[AnyEnv, Pool]
     first = (
         recipe.make() if env is None else adapt(env, settings.action_repeat, settings.state_keys)
     )
+    if env is None and settings.envs == 1 and has_spare_core(settings):
+        return first, WorkerPool([recipe], apart=True)
     return first, WorkerPool([first, *[recipe] * (settings.envs - 1)])
 
 
