@@ -20,12 +20,12 @@ PRINTED = {
 # The same for seqa-plus, in either format.
 PLUS = {
     "parts": 0, "backdrop": False, "faults": 0.0, "align": False, "trust_key": False,
-    "policy_horizon": 0, "n_step": 1, "discount": 0.95,
+    "policy_horizon": 0,
 }  # fmt: skip
 RENAMED = {"seqa": "seqa-printed"}
 # Format 1's defaults that are no longer today's. It did not record what a user chose, so a value
 # that is neither these nor today's was chosen.
-DEFAULTS = ADDED | PRINTED | {"attention_skip": False, "small_renders": False}
+DEFAULTS = ADDED | PRINTED | PLUS | {"attention_skip": False, "small_renders": False}
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "steps": 20_000, "image_size": 40, "conv_layers": 3, "n_step": 3, "discount": 0.9,
@@ -39,7 +39,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def was_default(config: Mapping[str, Any], name: str) -> bool:
     defaults = DEFAULTS | PRESETS.get(str(config.get("preset")), {})
-    defaults |= PLUS if "moment_order" in config else {}
     return name in defaults and config[name] == defaults[name]
 
 

@@ -113,7 +113,7 @@ def test_a_scene_in_which_nothing_or_everything_moves_is_refused(brightest):
 
 
 def test_the_critic_loss_is_the_td_error_plus_the_forecasts():
-    quiet = {"moment_noise": 0, "prediction": 7, "n_step": 1, "precision": "float32"}
+    quiet = {"moment_noise": 0, "prediction": 7, "precision": "float32"}
     updater, replay = rigs.tuned_updater(TINY | {"algo": "seqa-plus"} | quiet, 20)
     updater.update(replay)
     method, batch = updater.method, replay.sample(8)

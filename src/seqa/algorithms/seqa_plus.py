@@ -28,8 +28,8 @@ SIZED = {name: {k: v for k, v in preset.items() if k in SIZES} for name, preset 
 class SEQAPlus(Sighted):
     class Settings(Sighted.Settings):
         heads: Literal["twin", "single"] = "single"
-        n_step: int = 2  # longer returns help the swing-up, but slow walker and finger
-        discount: float = 0.96
+        # Returns stay at one step: longer ones help the swing-up, but slow walker and finger.
+        discount: float = 0.95
         initial_alpha: float = 0.05
         alpha_lr: float = 3e-4
         entropy_drop: float = 0.5
