@@ -50,6 +50,12 @@ def test_a_part_follows_the_reachers_target_of_one_pixel():
     assert max(fits) > 0.8
 
 
+def test_a_string_that_shows_only_when_taut_is_no_part():
+    method, env, _ = calibrated("ball_in_cup_catch")
+    env.close()
+    assert not method.parts.found.any()
+
+
 def test_the_backdrop_finds_the_pushers_grey_arm():
     method, env, frames = calibrated("gym:Pusher-v5")
     env.close()

@@ -200,7 +200,11 @@ class Parts(nn.Module):
         hues = areas[:HUES]
         peaks = torch.cat([(hues >= hues.roll(1)) & (hues > hues.roll(-1)), torch.ones(2) > 0])
         least = torch.tensor([0.7] * HUES + [0.04 * areas.sum()] * 2)
-        areas *= peaks & (areas > least)
+        # One that is often hidden, as a slack string is, would be noise to the masker.
+        shown = torch.zeros(len(frames), HUES + 2).scatter_add_(
+            1, seen.flatten(1), sure.flatten(1).float()
+        )
+        areas *= peaks & (areas > least) & ((shown > 0).float().mean(0) > 0.85)
         chosen = areas.argsort(descending=True, stable=True)[: min(count, int((areas > 0).sum()))]
         if len(chosen) < 2:
             return
