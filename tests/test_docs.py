@@ -52,7 +52,8 @@ def test_a_method_from_outside_the_package(tmp_path, cli):
 def test_a_learner_from_outside_the_package(tmp_path, cli):
     (source,) = blocks("docs/learners.md", "python")
     (tmp_path / "ddpg.py").write_text(source)
-    assert "runs/ddpg  synthetic:" in run_commands("docs/learners.md", cli)
+    short = [*SHORT, "--patch-size", 4]  # which divides the tiny image
+    assert "runs/ddpg  synthetic:" in run_commands("docs/learners.md", cli, short=short)
     assert seqa.load("runs/ddpg", learner="ddpg:DDPG").settings.spread == 0.3
 
 

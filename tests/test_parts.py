@@ -22,10 +22,10 @@ pytestmark = pytest.mark.usefixtures("small_bank")
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"algo": "seqa", "encoder": "vit"}, "made for convolutions"),
-        ({"algo": "simgrl", "encoder": "vit"}, "made for convolutions"),
-        ({"algo": "pad", "encoder": "vit"}, "made for convolutions"),
-        ({"algo": "seqa-plus", "encoder": "vit"}, "Leave --encoder out"),
+        ({"algo": "seqa", "encoder": "vit", "patch_size": 8}, "made for convolutions"),
+        ({"algo": "simgrl", "encoder": "vit", "patch_size": 8}, "made for convolutions"),
+        ({"algo": "pad", "encoder": "vit", "patch_size": 8}, "made for convolutions"),
+        ({"algo": "seqa-plus", "encoder": "vit", "patch_size": 8}, "Leave --encoder out"),
         ({"algo": "svea", "encoder": "vit", "patch_size": 5}, "must divide"),
         ({"algo": "pad", "conv_layers": 1}, "Raise --conv-layers"),
         ({"learner": "dqn"}, "for discrete actions"),
