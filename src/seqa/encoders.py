@@ -38,7 +38,7 @@ class ViT(Encoder):
         def __post_init__(self) -> None:
             if not self.patch_size or self.image_size % self.patch_size:
                 raise SeqaError(
-                    f"--patch-size ({self.patch_size}) must divide --image-size ({self.image_size})."
+                    f"--patch-size {self.patch_size} must divide --image-size {self.image_size}."
                 )
             if self.vit_width % self.vit_heads:
                 raise SeqaError(f"--vit-heads must divide --vit-width ({self.vit_width}).")
