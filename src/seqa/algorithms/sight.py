@@ -142,15 +142,21 @@ class Sighted(SAC):
         """From stacks of any scene to (batch, frames x code_size)."""
         images = self.aligned(self.acting_view(pixels))
         frames, stacks = images.reshape(-1, 3, *pixels.shape[2:]), (pixels.shape[0], -1)
-        if not self.familiarity:
+
+        def by_masker() -> Tensor:
             return self.describe(self.seen_maps(frames)).reshape(stacks)
+
+        if not self.familiarity:
+            return by_masker()
         truth, familiar = self.read_off(frames)
         # Whole stacks, or a switch between the two would look like motion.
         trusted = familiar.float().reshape(stacks).amin(1, keepdim=True) > 0
+        if can_branch(pixels) and not trusted.any():
+            return by_masker()
         keyed = self.describe(truth).reshape(stacks)
         if can_branch(pixels) and trusted.all():
             return keyed
-        return torch.where(trusted, keyed, self.describe(self.seen_maps(frames)).reshape(stacks))
+        return torch.where(trusted, keyed, by_masker())
 
     def auxiliary(self) -> Auxiliary:
         s = self.settings
