@@ -25,15 +25,13 @@ def pupil(kind):
         """The teacher's Q, in `reward`, is the TD target. Its action, in `discount`, is copied."""
 
         def td_target(self, batch):
-            return batch.reward
+            return batch.reward, None
 
         def actor_losses(self, batch, critic_views):
             with torch.no_grad():
                 views = self.actor_views(batch, critic_views)
                 maps = self.critic.trunk(self.preprocess(joined(views)))
-            mean, spread = self.actor(
-                self.actor_projection(maps, batch.state.repeat(len(views), 1))
-            )
+            mean, spread = self.actor(self.policy_features(maps, batch.state.repeat(len(views), 1)))
             loss = F.mse_loss(mean.tanh(), batch.discount.repeat(len(views), 1))
             return {"actor_loss": loss + 0 * (self.log_alpha + spread.sum())}
 
@@ -42,6 +40,7 @@ def pupil(kind):
 
 def teach(values, updates):
     kind, s = resolve({"preset": "quick", "task": "walker_stand"} | values)
+    s.prediction = 0.0  # a lesson has no next state
     accelerator, taught = Accelerator(s), lessons.lessons(s.task)
     device = accelerator.device
     taught = taught._replace(frames=sized(taught.frames, s.frame_size))

@@ -22,6 +22,7 @@ from benchmarks.textbook_networks import (
     Projection,
     convolutions,
     mlp,
+    recoded,
     soda_mlp,
 )
 
@@ -76,7 +77,7 @@ class Textbook(nn.Module):
         self.critic = Critic(s, actions)
         self.step = 0
         if s.learner != "dqn":
-            self.actor_projection = Projection(s)
+            self.actor_projection = nn.Identity() if s.shared_features else Projection(s)
             layers = mlp if s.heads == "twin" else NormedMLP
             outputs = 2 * actions if s.learner == "sac" else actions
             self.actor = layers(s.feature_size, s.hidden_size, outputs)
@@ -110,6 +111,10 @@ class Textbook(nn.Module):
             self.inverse = mlp(2 * s.feature_size, s.hidden_size, actions)
             shared = self.critic.trunk[: 2 * s.shared_layers]
             with_task = [shared, self.branch, self.branch_projection, self.inverse]
+        self.forecaster = None
+        if s.prediction and (s.heads == "twin" or s.learner == "dqn"):
+            self.forecaster = NormedMLP(s.feature_size + actions, s.hidden_size, s.feature_size)
+            with_critic.append(self.forecaster)
         self.target = copy.deepcopy(self.critic)
         if s.learner == "td3":
             del self.target.trunk
@@ -165,7 +170,9 @@ class Textbook(nn.Module):
         return value - self.log_alpha.exp() * log_prob if self.s.learner == "sac" else value
 
     def policy(self, images):
-        s, features = self.s, self.actor_projection(self.critic.trunk(images).detach())
+        s, maps = self.s, self.critic.trunk(images)
+        shared = self.critic.projection(maps) if s.shared_features else maps
+        features = self.actor_projection(shared.detach())
         if s.learner == "td3":
             mean = self.actor(features).tanh()
             std = np.interp(self.step, [0, s.noise_steps], [s.first_noise, s.last_noise])
@@ -213,8 +220,18 @@ class Textbook(nn.Module):
         fill = aug.scenery(images, self.bank) if s.mask_fill == "image" else 0
         return mask * images + (1 - mask) * fill
 
+    def forecast_loss(self, views, action, next_obs):
+        with torch.no_grad():
+            truth = self.target.projection(self.target_maps(self.see(next_obs)))
+        errors = []
+        for view in views:
+            both = torch.cat([self.critic.projection(self.critic.trunk(self.see(view))), action], 1)
+            guess = self.forecaster(both) if self.forecaster else self.critic.heads[0](both)[:, 1:]
+            errors.append(F.mse_loss(guess, truth))
+        return sum(errors) / len(views)
+
     def seqa_loss(self, obs, action, y):
-        """Eq. 9."""
+        """Eq. 9, and its views."""
         s, batch, device = self.s, len(obs), obs.device
         views, overlays = [], []
         for _ in range(s.augmentations):
@@ -243,7 +260,7 @@ class Textbook(nn.Module):
             for view, noise in zip(views, epsilon, strict=True)
             for q in self.critic(view, action)
         ]
-        return sum(errors) / len(views)
+        return sum(errors) / len(views), views
 
     def update(self, batch, full, second_batch=None, discount=None):
         """One update; a `full` one includes the actor, the target and the auxiliary task."""
@@ -261,10 +278,12 @@ class Textbook(nn.Module):
             )
             views.append(strong(obs, self.bank))
         if s.algo in SEQA_FAMILY:
-            loss = self.seqa_loss(obs, action, y)
+            loss, views = self.seqa_loss(obs, action, y)
         else:
             values = self.critic(self.see(torch.cat(views)), action.repeat(len(views), 1))
             loss = sum(F.mse_loss(q, y.repeat(len(views))) for q in values)
+        if s.prediction:
+            loss = loss + s.prediction * self.forecast_loss(views, action, next_obs)
         if s.algo == "sgqn":
             mask = self.saliency(obs, action)
             fill = obs.min() + (obs.max() - obs.min()) * torch.rand((), device=obs.device)
@@ -329,7 +348,7 @@ class Textbook(nn.Module):
 
     def update_pad(self, obs, action, next_obs):
         def features(x):
-            x = self.s.input_gain * (x - 0.5) if self.s.input_gain else x
+            x = recoded(x, self.s)
             shared = self.critic.trunk[: 2 * self.s.shared_layers]
             return self.branch_projection(self.branch(shared(x)))
 

@@ -1,5 +1,7 @@
 """The published networks, written plainly: NCHW, two separate Q heads, upsampling as it is said."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -35,12 +37,26 @@ def convolutions(channels, strides, padding=0):
     return nn.Sequential(*layers[:-1])
 
 
+def recoded(x, s):
+    """What the first layer sees of one camera's frames."""
+    if not s.input_gain:
+        return x
+    frames = []
+    for frame in (x - 0.5).split(3, 1):
+        grey = frame.mean(1, keepdim=True)
+        frames.append(grey + s.input_colour * (frame - grey))
+    if s.input_motion:
+        changes = [s.input_motion * (new - old) for old, new in itertools.pairwise(frames)]
+        frames = [frames[-1], *changes]
+    return s.input_gain * torch.cat(frames, 1)
+
+
 def first_layers(channels, s):
     layers = convolutions(channels, s.strides)
     if s.patch_size:
         layers[0] = nn.Conv2d(*channels[:2], s.patch_size, s.patch_size)
     if s.input_gain:
-        layers.register_forward_pre_hook(lambda _, inputs: s.input_gain * (inputs[0] - 0.5))
+        layers.register_forward_pre_hook(lambda _, inputs: recoded(inputs[0], s))
     return layers
 
 
@@ -96,7 +112,7 @@ class Block(nn.Module):
 class ViT(nn.Module):
     def __init__(self, s):
         super().__init__()
-        self.gain, width = s.input_gain, s.vit_width
+        self.s, width = s, s.vit_width
         self.patches = nn.Conv2d(3 * s.frame_stack, width, s.patch_size, s.patch_size)
         self.token = nn.Parameter(torch.zeros(1, 1, width))
         self.positions = nn.Parameter(torch.zeros(1, 1 + s.trunk_size**2, width))
@@ -104,7 +120,7 @@ class ViT(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x):
-        x = self.patches(self.gain * (x - 0.5) if self.gain else x).flatten(2).transpose(1, 2)
+        x = self.patches(recoded(x, self.s)).flatten(2).transpose(1, 2)
         x = torch.cat([self.token.repeat(len(x), 1, 1), x], 1) + self.positions
         return self.norm(self.blocks(x))[:, 0]
 
@@ -134,8 +150,10 @@ class Critic(nn.Module):
         if getattr(s, "mask", False):
             self.trunk = nn.Sequential(self.trunk, Attention(s.conv_channels, s.attention_skip))
         self.projection = Projection(s)
-        sizes, twin = (s.feature_size + actions, s.hidden_size, 1), s.heads == "twin"
-        self.heads = nn.ModuleList([mlp(*sizes), mlp(*sizes)] if twin else [NormedMLP(*sizes)])
+        sizes, twin = (s.feature_size + actions, s.hidden_size), s.heads == "twin"
+        outputs = 1 + s.feature_size * bool(s.prediction)
+        heads = [mlp(*sizes, 1), mlp(*sizes, 1)] if twin else [NormedMLP(*sizes, outputs)]
+        self.heads = nn.ModuleList(heads)
         self.scale, self.duelling = 1 if twin else 10, s.learner == "dqn"
         if self.duelling:
             self.heads = nn.ModuleList([NormedMLP(s.feature_size, s.hidden_size, 1 + actions)])

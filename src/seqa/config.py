@@ -134,6 +134,10 @@ class Settings(SettingsBase):
     input_centre: Literal["grey", "scene"] = setting(
         "grey", "0.5, or the random steps' mean colour"
     )
+    input_motion: float = setting(
+        0.0, "it sees the newest frame, and this times each change; 0 for the frames", 0, 100
+    )
+    input_colour: float = setting(1.0, "it sees this times each pixel's distance from grey", 0, 100)
     last_relu: bool = setting(False, "a ReLU after the last convolution too")
     conv_init: Literal["delta", "orthogonal"] = setting("delta", "centre tap only, or all nine")
     feature_size: int = setting(100, "outputs of a projection", 2, 8192)
@@ -142,6 +146,8 @@ class Settings(SettingsBase):
         "twin", "two Q heads, or one; with one, it and the actor have LayerNorm"
     )
     critic_norm: bool = setting(False, "LayerNorm in the twin Q heads")
+    shared_features: bool = setting(False, "the actor reads the critic's projection, not its own")
+    prediction: float = setting(0.0, "weight of the critic's forecast of the next features", 0)
     decoder_channels: int = setting(64, "width of the mask networks", 2, 1024)
 
     batch_size: int = setting(128, "transitions in an update", 2, 65536)
@@ -236,6 +242,10 @@ class Settings(SettingsBase):
         """Side of the trunk's output."""
         side = (self.image_size - (self.patch_size or 3)) // self.strides[0] + 1
         return functools.reduce(lambda side, s: (side - 3) // s + 1, self.strides[1:], side)
+
+    @property
+    def forecast_size(self) -> int:
+        return self.feature_size if self.prediction else 0
 
     @property
     def map_size(self) -> int:

@@ -9,7 +9,7 @@ from seqa.config import setting
 from seqa.errors import SeqaError
 from seqa.networks.layers import CentredConv
 from seqa.networks.transformer import VisionTransformer
-from seqa.networks.trunks import plain_trunk
+from seqa.networks.trunks import input_mixing, plain_trunk
 from seqa.presets import Presets
 
 
@@ -72,8 +72,9 @@ class ViT(Encoder):
     @staticmethod
     def make(settings: Settings) -> nn.Module:
         s = settings
-        shape = 3 * s.planes, s.vit_width, s.patch_size, s.patch_size
-        patches = CentredConv(*shape, s.input_gain) if s.input_gain else nn.Conv2d(*shape)
+        shape = s.vit_width, s.patch_size, s.patch_size
+        mixing = input_mixing(s, s.frame_stack, s.cameras)
+        patches = nn.Conv2d(3 * s.planes, *shape) if mixing is None else CentredConv(mixing, *shape)
         sizes = (s.trunk_size**2, s.vit_width, s.vit_blocks, s.vit_heads)
         trunk = VisionTransformer(patches, *sizes, s.vit_init)
         trunk.positions.data *= s.vit_positions / s.vit_init

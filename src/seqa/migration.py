@@ -13,19 +13,21 @@ ADDED: dict[str, Any] = {
     "updates_per_step": 1.0, "env_kwargs": None, "init": None, "state_keys": None,
     "input_centre": "grey", "best_episodes": 0,
 }  # fmt: skip
+# And those that either format may lack.
+UNSET = {
+    "input_motion": 0.0, "input_colour": 1.0, "shared_features": False, "prediction": 0.0,
+    "policy_horizon": 0,
+}  # fmt: skip
 PRINTED = {
     "overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0,
     "masked_share": 1.0,
 }  # fmt: skip
 # The same for seqa-plus, in either format.
-PLUS = {
-    "parts": 0, "backdrop": False, "faults": 0.0, "align": False, "trust_key": False,
-    "policy_horizon": 0,
-}  # fmt: skip
+PLUS = {"parts": 0, "backdrop": False, "faults": 0.0, "align": False, "trust_key": False}
 RENAMED = {"seqa": "seqa-printed"}
 # Format 1's defaults that are no longer today's. It did not record what a user chose, so a value
 # that is neither these nor today's was chosen.
-DEFAULTS = ADDED | PRINTED | PLUS | {"attention_skip": False, "small_renders": False}
+DEFAULTS = ADDED | UNSET | PRINTED | PLUS | {"attention_skip": False, "small_renders": False}
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "steps": 20_000, "image_size": 40, "conv_layers": 3, "n_step": 3, "discount": 0.9,
@@ -45,7 +47,7 @@ def was_default(config: Mapping[str, Any], name: str) -> bool:
 def upgrade(stored: Mapping[str, Any], found: object, source: object) -> dict[str, Any]:
     """Every reader of stored settings goes through here."""
     check_format(found, FORMAT, source)
-    stored = {**PLUS, **stored} if "moment_order" in stored else stored
+    stored = {**UNSET, **(PLUS if "moment_order" in stored else {}), **stored}
     stored = {"vit_positions": stored["vit_init"], **stored} if "vit_init" in stored else stored
     if found == FORMAT:
         return dict(stored)

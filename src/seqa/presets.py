@@ -4,8 +4,6 @@ from typing import Any
 
 Presets = dict[str, dict[str, Any]]
 
-# The suite's scenes are near enough to grey, and gained nothing from their own centre.
-OFF_THE_SUITE: Presets = {"quick": {"input_centre": "scene"}}
 PRESETS: Presets = {
     "paper": {},
     "quick": {
@@ -15,11 +13,17 @@ PRESETS: Presets = {
         "conv_layers": 3,
         "strided_layers": 2,
         "patch_size": 3,
-        "input_gain": 3.0,
+        "input_gain": 2.0,
+        "input_centre": "scene",
+        "input_motion": 3.0,
+        "input_colour": 5.0,
         "conv_init": "orthogonal",
         "feature_size": 50,
         "hidden_size": 256,
         "heads": "single",
+        "shared_features": True,
+        "prediction": 300.0,
+        "policy_horizon": 1000,
         "decoder_channels": 16,
         "batch_size": 32,
         "replay_capacity": 100_000,

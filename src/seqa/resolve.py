@@ -15,7 +15,6 @@ from seqa.errors import SeqaError, describe, unknown
 from seqa.files import policy_file, read_json
 from seqa.migration import upgrade, was_default
 from seqa.plugins import refuse_untyped
-from seqa.presets import OFF_THE_SUITE
 
 if TYPE_CHECKING:
     from seqa.algorithms.sac import SAC
@@ -78,8 +77,6 @@ def assemble(given: Mapping[str, Any]) -> "tuple[type[SAC], type[SAC.Settings], 
     kind = settings_class(method, learner, str(given.get("encoder", Settings.encoder)))
     sized = method.presets[preset] | learner.presets.get(preset, {})
     sized |= kind.encoder_kind.presets.get(preset, {}) | method.task_defaults(task, preset)
-    if not tasks.is_suite_task(task) and sized.get("input_gain"):
-        sized |= OFF_THE_SUITE.get(preset, {})
     names = {"algo": algo, "learner": name, "preset": preset, "task": task}
     return method, kind, {k: v for k, v in sized.items() if k in kind.schema()} | names
 

@@ -55,10 +55,12 @@ class Updater:
         self.policy_average = Average(self.deployed, method, 1.0)
         decay = {"weight_decay": s.weight_decay, "decoupled_weight_decay": True}
         critic_decay = decay if s.weight_decay else {"weight_decay": s.critic_weight_decay}
-        critic = {"params": trainable(method.critic_modules()), "lr": s.critic_lr, **critic_decay}
+        valuers = trainable([*method.critic_modules(), method.forecaster])
+        critic = {"params": valuers, "lr": s.critic_lr, **critic_decay}
+        names += ["forecast_loss"] if s.prediction else []
         self.optimisers = {"critic": self.adam([critic])}
         if method.has_actor:
-            actor = trainable([method.actor_projection, method.actor])
+            actor = trainable([getattr(method, "actor_projection", None), method.actor])
             groups = [{"params": actor, "lr": s.actor_lr, **decay}]
             self.optimisers["actor"] = self.adam(groups + method.learner.parameter_groups(method))
             names.append("actor_loss")

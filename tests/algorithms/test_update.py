@@ -76,6 +76,8 @@ def record_gradients(module, optimisers):
 
 
 VIT = {"encoder": "vit", "patch_size": 4, "vit_width": 12, "vit_blocks": 2, "vit_heads": 3}
+# At its own weights, random pixels and the forecast would drown the value's gradient.
+QUICK = {"preset": "quick", "prediction": 2.0, "input_gain": 0.3}
 CASES = [
     *({"algo": name} for name in BUILT_IN if name != "seqa-plus"),
     {"algo": "seqa", "augmentations": 3, "obs_noise": 0.2, "obs_noise_prob": 0.5},
@@ -84,13 +86,14 @@ CASES = [
     {"algo": "seqa", "mask_source": "features", "mask_area": 0.3, "masked_share": 0.25},
     {"algo": "sac+mask", "overlay_view": False, "mask_fill": "black"},
     *(
-        {"algo": name, "preset": "quick", "image_size": 24}
+        {"algo": name, **QUICK, "image_size": 24}
         for name in ("seqa", "svea", "sgqn", "simgrl", "pad", "drqv2")
     ),
     *({"algo": name, "learner": "td3"} for name in ("seqa", "sada", "curl")),
     *({"algo": name, "learner": "dqn"} for name in ("drq", "seqa", "sgqn", "pad")),
+    {"algo": "madi", "prediction": 2.0, "shared_features": True},
     {"algo": "svea", **VIT},
-    {"algo": "soda", "learner": "dqn", **VIT, "preset": "quick"},
+    {"algo": "soda", "learner": "dqn", **VIT, **QUICK},
 ]
 
 

@@ -16,7 +16,7 @@ from seqa import accelerate, augment, config
 from seqa.encoders import Encoder
 from seqa.errors import SeqaError
 from seqa.learners.base import Learner
-from seqa.networks.heads import Projection
+from seqa.networks.heads import NormedMLP, PredictiveQ, Projection
 from seqa.networks.saliency import guided_gradient, strongest_pixels
 from seqa.presets import PRESETS, Presets
 from seqa.replay import Batch
@@ -102,7 +102,13 @@ class SAC(nn.Module):
             del self.target.trunk
         self.has_actor = actor is not None
         if actor is not None:
-            self.actor_projection, self.actor = projection, actor
+            if not settings.shared_features:
+                self.actor_projection = projection
+            self.actor = actor
+        self.forecaster = None
+        if settings.forecast_size and not isinstance(critic.heads, PredictiveQ):
+            sizes = (self.feature_size + action_size, settings.hidden_size, settings.forecast_size)
+            self.forecaster = NormedMLP(*sizes)
         self.learner.build(self)
         self.register_buffer("step", torch.zeros(()), persistent=False)
         self.bank = torch.empty(0)  # the overlay images, once training starts
@@ -168,6 +174,10 @@ class SAC(nn.Module):
         """Added inside the TD error, whose shape is (heads, views, batch)."""
         return 0.0
 
+    def forecast_errors(self, forecast: Tensor, replayed: Batch, next_features: Tensor) -> Tensor:
+        """`forecast` is (views, batch, forecast_size), and `next_features` are the target's."""
+        return (forecast - next_features[:, : self.settings.feature_size]).square()
+
     def extra_critic_loss(self, batch: Batch, seen: CriticPass) -> Tensor | float:
         return 0.0
 
@@ -212,7 +222,7 @@ class SAC(nn.Module):
         return augment.to_unit(augment.centre_crop(pixels, self.settings.image_size))
 
     def policy_features(self, maps: Tensor, state: Tensor) -> Tensor:
-        return (self.actor_projection if self.has_actor else self.critic.projection)(maps, state)
+        return getattr(self, "actor_projection", self.critic.projection)(maps, state)
 
     def target_features(self, images: Tensor, state: Tensor, maps: Tensor | None = None) -> Tensor:
         """`maps` are the online trunk's, if they are at hand."""
@@ -232,19 +242,25 @@ class SAC(nn.Module):
         return self.learner.exploring_action(self, self.actor_features(pixels, state))
 
     @torch.no_grad()
-    def td_target(self, batch: Batch) -> Tensor:
+    def td_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """With the target's features of s'."""
         images, state = self.preprocess(batch.next_obs), batch.next_state
         images = images if self.code_size else accelerate.conv_input(images)  # for both trunks
         maps = self.critic.trunk(images)
-        value = self.learner.next_value(
-            self, self.policy_features(maps, state), self.target_features(images, state, maps)
-        )
-        return batch.reward + batch.discount * value
+        features = self.target_features(images, state, maps)
+        value = self.learner.next_value(self, self.policy_features(maps, state), features)
+        return batch.reward + batch.discount * value, features
 
-    def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
+    def values_and_forecast(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        heads, both = self.critic.heads, torch.cat([features, action], 1)
+        if isinstance(heads, PredictiveQ):
+            return heads.predict(features, action)
+        return heads(features, action), self.forecaster(both) if self.forecaster else both[:, :0]
+
+    def critic_loss(self, replayed: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
         """The loss, with the jittered batch and the views, which the later losses reuse."""
-        batch = self.jittered(batch)
-        target = self.td_target(batch)
+        batch = self.jittered(replayed)
+        target, next_features = self.td_target(batch)
         given = self.critic_views(batch)
         views = [view.images if isinstance(view, Encoded) else view for view in given]
         passes = [view for view in given if isinstance(view, Encoded)]
@@ -252,9 +268,14 @@ class SAC(nn.Module):
             passes.insert(0, self.encoded(joined(fresh), batch.state.repeat(len(fresh), 1)))
         maps = joined([part.maps for part in passes])
         features = joined([part.features for part in passes])
-        values = self.critic.heads(features, batch.action.repeat(len(views), 1))
+        values, forecast = self.values_and_forecast(features, batch.action.repeat(len(views), 1))
         values = values.unflatten(1, (len(views), -1))
         loss = (values + self.td_noise(values) - target).square().mean((1, 2)).sum()
+        if self.settings.prediction:
+            forecast = forecast.unflatten(0, (len(views), -1))
+            error = self.forecast_errors(forecast, replayed, next_features).mean()
+            self.log("forecast_loss", error)
+            loss = loss + self.settings.prediction * error
         loss = loss + self.extra_critic_loss(batch, CriticPass(maps, features, values))
         return loss, batch, [view.detach() for view in views]
 
@@ -264,9 +285,11 @@ class SAC(nn.Module):
             views = self.actor_views(batch, critic_views)
             maps = self.critic.trunk(self.preprocess(joined(views)))
             judged = self.critic.projection(maps[: len(batch.obs)], batch.state)
-        features = self.actor_projection(maps, batch.state.repeat(len(views), 1))
+        with torch.set_grad_enabled(not self.settings.shared_features):
+            features = self.policy_features(maps, batch.state.repeat(len(views), 1))
         return self.learner.actor_losses(self, features, judged.repeat(len(views), 1))
 
 
-def trainable(modules: Iterable[nn.Module]) -> list[nn.Parameter]:
-    return [p for p in nn.ModuleList(modules).parameters() if p.requires_grad]
+def trainable(modules: Iterable[nn.Module | None]) -> list[nn.Parameter]:
+    present = nn.ModuleList(module for module in modules if module is not None)
+    return [p for p in present.parameters() if p.requires_grad]

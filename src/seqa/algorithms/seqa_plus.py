@@ -6,14 +6,13 @@ Actor and critic learn from a short code of each frame, which `sight` finds and 
 from typing import ClassVar, Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqa.algorithms.sac import Critic
 from seqa.algorithms.sight import Sighted
 from seqa.config import setting
 from seqa.errors import SeqaError
-from seqa.networks.heads import NormedMLP, PredictiveQ, Projection, normed_layer
+from seqa.networks.heads import PredictiveQ, Projection, normed_layer
 from seqa.presets import PRESETS, Presets
 from seqa.replay import Batch
 
@@ -38,7 +37,7 @@ class SEQAPlus(Sighted):
         critic_tau: float = 0.04
         policy_horizon: int = 1000
         moment_noise: float = setting(0.3, "most noise on the moments, whose scale is 1", 0, 10)
-        prediction: float = setting(30.0, "weight of the critic's forecast of the moments", 0)
+        prediction: float = 30.0
 
         def __post_init__(self) -> None:
             super().__post_init__()
@@ -55,6 +54,10 @@ class SEQAPlus(Sighted):
             return self.hidden_size
 
         @property
+        def forecast_size(self) -> int:
+            return self.code_size
+
+        @property
         def update_bytes(self) -> int:
             return 8 * self.hidden_size * (self.batch_size + 8 * self.hidden_size)
 
@@ -64,7 +67,6 @@ class SEQAPlus(Sighted):
         "quick": SIZED["quick"] | {"eval_every": 10_000},
         "fast": SIZED["fast"] | {"batch_size": 512, "masker_batch": 64},
     }
-    logged = ("forecast_loss", *Sighted.logged)
 
     def make_networks(self) -> tuple[Critic, Projection, nn.Module | None]:
         s = self.settings
@@ -75,17 +77,12 @@ class SEQAPlus(Sighted):
         self.make_code()
         trunk = nn.Sequential(normed_layer(s.frame_stack * self.code_size, s.hidden_size))
         sizes = (self.feature_size + self.action_size, s.hidden_size, self.code_size)
-        # A discrete learner's heads value all actions at once, so the forecast needs its own.
         value = self.learner.make_heads() if self.learner.discrete else PredictiveQ(*sizes)
-        self.forecaster = NormedMLP(*sizes) if self.learner.discrete else None
         return (
             Critic(trunk, Projection(s.hidden_size, s.feature_size), value),
             Projection(s.hidden_size, s.feature_size),
             self.learner.make_actor(),
         )
-
-    def critic_modules(self) -> list[nn.Module]:
-        return [self.critic, self.forecaster] if self.forecaster else [self.critic]
 
     def pose_and_motion(self, codes: Tensor) -> Tensor:
         """From a stack's codes to the newest one, then the changes between them."""
@@ -101,24 +98,15 @@ class SEQAPlus(Sighted):
         strength = strength * (self.code_gain > 0).repeat(self.settings.frame_stack)
         return inputs.addcmul(torch.randn_like(inputs), strength, value=self.settings.moment_noise)
 
-    def value_and_forecast(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        heads = self.critic.heads
-        if isinstance(heads, PredictiveQ):
-            return heads.predict(features, action)
-        assert self.forecaster is not None
-        return heads(features, action)[0], self.forecaster(torch.cat([features, action], 1))
+    def jittered(self, batch: Batch) -> Batch:
+        """The target gets no noise, as in SVEA."""
+        return batch.showing(self.jitter(batch.obs), self.pose_and_motion(batch.next_obs))
 
-    def critic_loss(self, batch: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
-        size = self.code_size
-        change = batch.next_obs[:, -size:] - batch.obs[:, -size:]
+    def forecast_errors(self, forecast: Tensor, replayed: Batch, next_features: Tensor) -> Tensor:
+        """It forecasts the code's change, which unlike learnt features holds still."""
+        change = (replayed.next_obs - replayed.obs)[:, -self.code_size :]
         change = change * self.motion_gain / self.settings.n_step**0.5
-        next_obs = self.pose_and_motion(batch.next_obs)  # the target gets no noise, as in SVEA
-        batch = batch.showing(self.jitter(batch.obs), next_obs)
-        features = self.critic.features(batch.obs, batch.state)
-        value, forecast = self.value_and_forecast(features, batch.action)
-        loss, error = F.mse_loss(value, self.td_target(batch)), F.mse_loss(forecast, change)
-        self.log("forecast_loss", error)
-        return loss + self.settings.prediction * self.code_length * error, batch, [batch.obs]
+        return self.code_length * (forecast - change).square()
 
     def features_from(self, codes: Tensor, state: Tensor) -> Tensor:
         codes = codes.reshape(state.shape[0], -1)

@@ -21,6 +21,7 @@ from seqa.networks.segmenter import Segmenter
 from seqa.networks.silhouettes import Moments
 from seqa.replay import Batch
 
+PART_ORDER = 3
 MOST_FOREGROUND = 0.5  # of the frame: beyond it, the background moves too
 
 
@@ -39,6 +40,11 @@ class Sighted(SAC):
         masker_batch: int = setting(8, "frames in a step of the masker", 1, 4096)
         masker_every: int = setting(3, "updates between the masker's steps", 1)
 
+        @property
+        def code_size(self) -> int:
+            whole = Moments.count(self.moment_order, self.thick_parts)
+            return whole + self.parts * Moments.count(PART_ORDER, thick=False)
+
     settings: Settings
     logged: ClassVar[tuple[str, ...]] = ("aligner_loss",)
     code_mean: Tensor
@@ -48,8 +54,8 @@ class Sighted(SAC):
     def make_code(self) -> None:
         s = self.settings
         self.moments = Moments(s.image_size, s.moment_order, s.thick_parts)
-        self.part_moments = Moments(s.image_size // 2, 3, thick=False, smooth=False)
-        self.code_size = self.moments.size + s.parts * self.part_moments.size
+        self.part_moments = Moments(s.image_size // 2, PART_ORDER, thick=False, smooth=False)
+        self.code_size = s.code_size
         # Losses sum over the code, in these units: a mean would shrink with each part not found.
         self.code_length = self.code_size / self.moments.size
 

@@ -35,7 +35,7 @@ class Learner:
         s, inputs = self.settings, self.feature_size + self.action_size
         if s.heads == "twin":
             return TwinQ(inputs, s.hidden_size, s.critic_norm)
-        return SingleQ(inputs, s.hidden_size)
+        return SingleQ(inputs, s.hidden_size, s.forecast_size)
 
     def make_actor(self) -> nn.Module | None:
         """Without one, actions are chosen from the critic's features."""

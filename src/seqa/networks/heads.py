@@ -98,33 +98,29 @@ class NormedActor(nn.Module):
 
 
 class PredictiveQ(nn.Module):
-    """One value, whose hidden layers also predict what the action will change."""
+    """One value, whose hidden layers may also predict what will follow the action."""
 
     def __init__(self, inputs: int, hidden: int, predictions: int) -> None:
         super().__init__()
         self.layers = NormedMLP(inputs, hidden, 1 + predictions)
 
     def predict(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The value, as (1, batch), and the predictions."""
         outputs = self.layers(torch.cat([features, action], 1))
-        return outputs[:, 0], outputs[:, 1:]
+        return outputs[None, :, 0], outputs[:, 1:]
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        """The value, as (1, batch)."""
-        return self.predict(features, action)[0][None]
+        return self.predict(features, action)[0]
 
 
-class SingleQ(nn.Module):
+class SingleQ(PredictiveQ):
     # Values run to tens, which the last layer would take thousands of updates to reach unaided.
     SCALE = 10
 
-    def __init__(self, inputs: int, hidden: int) -> None:
-        super().__init__()
-        self.layers = NormedMLP(inputs, hidden, 1)
-
-    def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        """The value, as (1, batch)."""
+    def predict(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         with full_precision(features):
-            return self.SCALE * self.layers(torch.cat([features, action], 1)).T
+            value, predictions = super().predict(features, action)
+        return self.SCALE * value, predictions
 
 
 class DuellingQ(nn.Module):

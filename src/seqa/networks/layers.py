@@ -26,14 +26,15 @@ def initialise_conv(layer: nn.Conv2d, scheme: str) -> None:
 
 
 class CentredConv(nn.Conv2d):
-    """An unpadded convolution of gain x (input - centre), which costs no pass over the input."""
+    """An unpadded convolution of mixing x (input - centre), which costs no pass over the input."""
 
     centre: Tensor
+    mixing: Tensor
 
-    def __init__(self, inputs: int, outputs: int, side: int, stride: int, gain: float) -> None:
-        super().__init__(inputs, outputs, side, stride)
-        self.gain = gain
-        self.register_buffer("centre", torch.full((inputs,), 0.5))
+    def __init__(self, mixing: Tensor, outputs: int, side: int, stride: int) -> None:
+        super().__init__(len(mixing), outputs, side, stride)
+        self.register_buffer("mixing", mixing, persistent=False)
+        self.register_buffer("centre", torch.full((len(mixing),), 0.5))
 
     def centre_on(self, frames: Tensor) -> None:
         """On the mean colour of these bytes, which are (count, 3 x cameras, size, size).
@@ -49,13 +50,14 @@ class CentredConv(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         assert self.bias is not None
-        weight = self.gain * self.weight
+        with accelerate.full_precision(input):
+            weight = (self.weight.movedim(1, -1) @ self.mixing).movedim(-1, 1)
         offset = (weight * self.centre[:, None, None]).sum((1, 2, 3))
         return F.conv2d(input, weight, self.bias - offset, self.stride)
 
 
 class ConvStack(nn.Sequential):
-    """3x3 convolutions with a ReLU between each pair. `side` and `gain` change the first."""
+    """3x3 convolutions with a ReLU between each pair. `side` and `mixing` change the first."""
 
     def __init__(
         self,
@@ -64,12 +66,15 @@ class ConvStack(nn.Sequential):
         init: str,
         padding: int = 0,
         side: int = 0,
-        gain: float = 0,
+        mixing: Tensor | None = None,
     ) -> None:
         layers: list[nn.Module] = []
         for inputs, outputs, stride in zip(channels, channels[1:], strides, strict=False):
-            shape = inputs, outputs, 3 if layers else side or 3, stride
-            conv = CentredConv(*shape, gain) if gain and not layers else nn.Conv2d(*shape, padding)
+            shape = outputs, 3 if layers else side or 3, stride
+            if mixing is None or layers:
+                conv = nn.Conv2d(inputs, *shape, padding)
+            else:
+                conv = CentredConv(mixing, *shape)
             initialise_conv(conv, init)
             layers += [conv, nn.ReLU(inplace=True)]
         super().__init__(*layers[:-1])

@@ -24,7 +24,7 @@ class Moments(nn.Module):
 
     def __init__(self, size: int, order: int, thick: bool, smooth: bool = True) -> None:
         super().__init__()
-        self.thick, self.smooth, self.size = thick, smooth, (1 + thick) * (2 + order**2)
+        self.thick, self.smooth, self.size = thick, smooth, self.count(order, thick)
         axis, waves = torch.linspace(-1, 1, size), torch.arange(order).float()
         blur = (-0.5 * ((axis[:, None] - axis) / 0.048).square()).exp()
         constants = {
@@ -35,6 +35,10 @@ class Moments(nn.Module):
         }
         for name, value in constants.items():
             self.register_buffer(name, value, persistent=False)
+
+    @staticmethod
+    def count(order: int, thick: bool) -> int:
+        return (1 + thick) * (2 + order**2)
 
     def forward(self, masks: Tensor) -> Tensor:
         """From (batch, masks, size, size) in [0, 1] to (batch, masks x self.size)."""
