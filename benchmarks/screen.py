@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import seqa
 from benchmarks import lessons
 from seqa.accelerate import Accelerator
-from seqa.algorithms.sac import joined
+from seqa.algorithms.sac import Target, joined
 from seqa.interface import resize
 from seqa.overlays import OverlayBank
 from seqa.replay import Batch
@@ -25,7 +25,7 @@ def pupil(kind):
         """The teacher's Q, in `reward`, is the TD target. Its action, in `discount`, is copied."""
 
         def td_target(self, batch):
-            return batch.reward, None
+            return Target(batch.reward, None)
 
         def actor_losses(self, batch, critic_views):
             with torch.no_grad():

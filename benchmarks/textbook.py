@@ -283,7 +283,7 @@ class Textbook(nn.Module):
             values = self.critic(self.see(torch.cat(views)), action.repeat(len(views), 1))
             loss = sum(F.mse_loss(q, y.repeat(len(views))) for q in values)
         if s.prediction:
-            loss = loss + s.prediction * self.forecast_loss(views, action, next_obs)
+            loss = loss + s.prediction * y.var() * self.forecast_loss(views, action, next_obs)
         if s.algo == "sgqn":
             mask = self.saliency(obs, action)
             fill = obs.min() + (obs.max() - obs.min()) * torch.rand((), device=obs.device)

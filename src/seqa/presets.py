@@ -22,7 +22,7 @@ PRESETS: Presets = {
         "hidden_size": 256,
         "heads": "single",
         "shared_features": True,
-        "prediction": 300.0,
+        "prediction": 1.0,
         "policy_horizon": 1000,
         "decoder_channels": 16,
         "batch_size": 32,

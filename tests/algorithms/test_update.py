@@ -76,8 +76,7 @@ def record_gradients(module, optimisers):
 
 
 VIT = {"encoder": "vit", "patch_size": 4, "vit_width": 12, "vit_blocks": 2, "vit_heads": 3}
-# At its own weights, random pixels and the forecast would drown the value's gradient.
-QUICK = {"preset": "quick", "prediction": 2.0, "input_gain": 0.3}
+QUICK = {"preset": "quick", "input_gain": 0.3}  # random pixels are far louder than a scene
 CASES = [
     *({"algo": name} for name in BUILT_IN if name != "seqa-plus"),
     {"algo": "seqa", "augmentations": 3, "obs_noise": 0.2, "obs_noise_prob": 0.5},

@@ -60,6 +60,11 @@ class CriticPass(NamedTuple):
     values: Tensor  # (heads, views, batch)
 
 
+class Target(NamedTuple):
+    value: Tensor
+    features: Tensor  # of s', by the target's networks
+
+
 class Encoded(NamedTuple):
     """A view that the critic has encoded already."""
 
@@ -174,9 +179,12 @@ class SAC(nn.Module):
         """Added inside the TD error, whose shape is (heads, views, batch)."""
         return 0.0
 
-    def forecast_errors(self, forecast: Tensor, replayed: Batch, next_features: Tensor) -> Tensor:
-        """`forecast` is (views, batch, forecast_size), and `next_features` are the target's."""
-        return (forecast - next_features[:, : self.settings.feature_size]).square()
+    def forecast_goal(self, replayed: Batch, target: Target) -> tuple[Tensor, Tensor | float]:
+        """What the critic forecasts, and a factor on the error's weight.
+
+        The values' variance keeps the two losses in proportion, whatever the rewards' scale.
+        """
+        return target.features[:, : self.settings.feature_size], target.value.var()
 
     def extra_critic_loss(self, batch: Batch, seen: CriticPass) -> Tensor | float:
         return 0.0
@@ -242,14 +250,13 @@ class SAC(nn.Module):
         return self.learner.exploring_action(self, self.actor_features(pixels, state))
 
     @torch.no_grad()
-    def td_target(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """With the target's features of s'."""
+    def td_target(self, batch: Batch) -> Target:
         images, state = self.preprocess(batch.next_obs), batch.next_state
         images = images if self.code_size else accelerate.conv_input(images)  # for both trunks
         maps = self.critic.trunk(images)
         features = self.target_features(images, state, maps)
         value = self.learner.next_value(self, self.policy_features(maps, state), features)
-        return batch.reward + batch.discount * value, features
+        return Target(batch.reward + batch.discount * value, features)
 
     def values_and_forecast(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         heads, both = self.critic.heads, torch.cat([features, action], 1)
@@ -260,7 +267,7 @@ class SAC(nn.Module):
     def critic_loss(self, replayed: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
         """The loss, with the jittered batch and the views, which the later losses reuse."""
         batch = self.jittered(replayed)
-        target, next_features = self.td_target(batch)
+        target = self.td_target(batch)
         given = self.critic_views(batch)
         views = [view.images if isinstance(view, Encoded) else view for view in given]
         passes = [view for view in given if isinstance(view, Encoded)]
@@ -270,12 +277,12 @@ class SAC(nn.Module):
         features = joined([part.features for part in passes])
         values, forecast = self.values_and_forecast(features, batch.action.repeat(len(views), 1))
         values = values.unflatten(1, (len(views), -1))
-        loss = (values + self.td_noise(values) - target).square().mean((1, 2)).sum()
+        loss = (values + self.td_noise(values) - target.value).square().mean((1, 2)).sum()
         if self.settings.prediction:
-            forecast = forecast.unflatten(0, (len(views), -1))
-            error = self.forecast_errors(forecast, replayed, next_features).mean()
+            goal, factor = self.forecast_goal(replayed, target)
+            error = (forecast.unflatten(0, (len(views), -1)) - goal).square().mean()
             self.log("forecast_loss", error)
-            loss = loss + self.settings.prediction * error
+            loss = loss + self.settings.prediction * factor * error
         loss = loss + self.extra_critic_loss(batch, CriticPass(maps, features, values))
         return loss, batch, [view.detach() for view in views]
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from seqa.algorithms.sac import Critic
+from seqa.algorithms.sac import Critic, Target
 from seqa.algorithms.sight import Sighted
 from seqa.config import setting
 from seqa.errors import SeqaError
@@ -102,11 +102,9 @@ class SEQAPlus(Sighted):
         """The target gets no noise, as in SVEA."""
         return batch.showing(self.jitter(batch.obs), self.pose_and_motion(batch.next_obs))
 
-    def forecast_errors(self, forecast: Tensor, replayed: Batch, next_features: Tensor) -> Tensor:
-        """It forecasts the code's change, which unlike learnt features holds still."""
+    def forecast_goal(self, replayed: Batch, target: Target) -> tuple[Tensor, Tensor | float]:
         change = (replayed.next_obs - replayed.obs)[:, -self.code_size :]
-        change = change * self.motion_gain / self.settings.n_step**0.5
-        return self.code_length * (forecast - change).square()
+        return change * self.motion_gain / self.settings.n_step**0.5, self.code_length
 
     def features_from(self, codes: Tensor, state: Tensor) -> Tensor:
         codes = codes.reshape(state.shape[0], -1)
