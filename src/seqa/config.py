@@ -147,7 +147,7 @@ class Settings(SettingsBase):
     )
     critic_norm: bool = setting(False, "LayerNorm in the twin Q heads")
     shared_features: bool = setting(False, "the actor reads the critic's projection, not its own")
-    prediction: float = setting(0.0, "weight of the critic's forecast of the next features", 0)
+    prediction: float = setting(0.0, "weight of the critic's forecast of what follows", 0)
     decoder_channels: int = setting(64, "width of the mask networks", 2, 1024)
 
     batch_size: int = setting(128, "transitions in an update", 2, 65536)

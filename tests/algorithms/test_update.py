@@ -185,6 +185,17 @@ def test_weight_decay_shrinks_actor_and_critic_but_not_the_temperature():
         torch.testing.assert_close(after[name], factor * value)
 
 
+def test_the_forecasts_share_of_the_loss_ignores_the_rewards_scale():
+    def loss(prediction, scale):
+        method = make_updater(algo="drq", prediction=prediction).method
+        batch = make_batch(method.settings, 8)
+        batch = batch._replace(reward=scale * batch.reward, discount=0 * batch.discount)
+        return method.critic_loss(batch)[0].item()
+
+    assert loss(2, 1e3) / loss(1, 1e3) == pytest.approx(loss(2, 1e5) / loss(1, 1e5), rel=0.01)
+    assert loss(2, 1e3) > 1.02 * loss(1, 1e3)
+
+
 def test_entropy_drop_sets_the_temperatures_target():
     def loss(drop):
         method = make_updater(algo="sac", entropy_drop=drop).method

@@ -10,6 +10,7 @@ from seqa.networks.decoder import with_area
 from seqa.networks.heads import Actor, squashed_sample
 from seqa.networks.layers import UpsampledConv
 from seqa.networks.saliency import strongest_pixels
+from seqa.networks.trunks import plain_trunk
 from seqa.resolve import resolve
 
 
@@ -115,3 +116,17 @@ def test_a_mask_has_its_area_and_the_exact_shifts_gradient(area, spread):
     (gradient,) = torch.autograd.grad(mask, leaf, weights)
     slope = (weights * (bisected(logits + 1e-5 * step) - bisected(logits - 1e-5 * step))).sum()
     assert (gradient * step).sum().item() == pytest.approx(slope.item() / 2e-5, rel=0.02)
+
+
+def test_the_first_layer_sees_each_cameras_colours_and_changes_amplified():
+    settings = resolve({"algo": "drq", "preset": "quick"})[1]
+    settings.cameras = 2
+    layer = plain_trunk(settings)[0]
+    layer.centre_on(torch.tensor([10, 20, 30, 200, 100, 0]).view(1, 6, 1, 1).expand(4, 6, 2, 2))
+    images = torch.rand(5, 18, 6, 6)
+    views = images.view(5, 3, 2, 3, 6, 6) - layer.centre[:6].view(2, 3, 1, 1)
+    grey = views.mean(3, keepdim=True)
+    oldest, middle, newest = (2 * (grey + 5 * (views - grey))).unbind(1)
+    seen = torch.stack([newest, 3 * (middle - oldest), 3 * (newest - middle)], 1).flatten(1, 3)
+    expected = F.conv2d(seen.double(), layer.weight.double(), layer.bias.double(), stride=3)
+    torch.testing.assert_close(layer(images).double(), expected, rtol=1e-4, atol=1e-4)

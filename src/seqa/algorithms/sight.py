@@ -197,7 +197,7 @@ class Sighted(SAC):
         return pixelwise + 0.3 * truth.whole.mean() * error
 
     def view_loss(self, frames: Tensor) -> Tensor:
-        s, mask = self.settings, augment.halved(self.key(frames))
+        s, mask = self.settings, augment.halved(self.encoded_part(frames))
         small = augment.halved(augment.to_unit(frames))
         small = disguises.restaged(small, mask, None, s.recolour)
         strangers = len(frames) // 4 * s.paste
@@ -211,14 +211,16 @@ class Sighted(SAC):
         return loss
 
     def explain(self, images: Tensor, state: Tensor, action: Tensor) -> Tensor:
-        frames = self.aligned(images[:, -3:])
+        frames = images[:, -3:]
+        if self.settings.align:
+            moved, view = self.steady_aligner(frames)
+            frames = torch.where(moved, resample(frames, view), frames)
         masks = self.seen_maps(frames).whole
         if self.familiarity:
             truth, familiar = self.read_off(frames)
             masks = torch.where(familiar[:, None, None, None], truth.whole, masks)
         if not self.settings.align:
             return masks
-        moved, view = self.steady_aligner(images[:, -3:])
         return torch.where(moved, resample(masks, view.inverse()), masks)
 
 

@@ -22,7 +22,7 @@ from seqa.training.run import PLAN_FILE, STILL_FILE, RunFolder, find_runs
 EPISODES_CURVE = "training episodes"
 CURVE_POINTS = 50
 ABSENT = "absent"
-BY_TASK = {"action_repeat", "camera_size", "input_centre"}  # tasks have their own
+BY_TASK = {"action_repeat", "camera_size"}  # tasks have their own
 NOT_IDENTITY = {"seed", "task", "chosen", "env_kwargs"} | {
     n for n, (_, rule) in Settings.schema().items() if rule.role != "training"
 }
