@@ -215,6 +215,9 @@ class Textbook(nn.Module):
             logits = self.decoder(features, action).repeat(1, s.frame_stack, 1, 1)
         else:
             logits = torch.cat([self.decoder(features, action, f) for f in overlaid.split(3, 1)], 1)
+        if s.mask_contrast:
+            variance, mean = torch.var_mean(logits, (2, 3), correction=0, keepdim=True)
+            logits = s.mask_contrast * (logits - mean) / (variance + 1e-8).sqrt()
         mask = sigmoid_with_mean(logits, s.mask_area) if s.mask_area else logits.sigmoid()
         mask = mask.repeat_interleave(3, 1)
         fill = aug.scenery(images, self.bank) if s.mask_fill == "image" else 0

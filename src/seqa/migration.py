@@ -20,7 +20,7 @@ UNSET = {
 }  # fmt: skip
 PRINTED = {
     "overlay_view": False, "mask_source": "features", "mask_fill": "black", "mask_area": 0.0,
-    "masked_share": 1.0,
+    "masked_share": 1.0, "mask_contrast": 0.0,
 }  # fmt: skip
 # The same for seqa-plus, in either format.
 PLUS = {"parts": 0, "backdrop": False, "faults": 0.0, "align": False, "trust_key": False}
@@ -48,6 +48,7 @@ def upgrade(stored: Mapping[str, Any], found: object, source: object) -> dict[st
     """Every reader of stored settings goes through here."""
     check_format(found, FORMAT, source)
     stored = {**UNSET, **(PLUS if "moment_order" in stored else {}), **stored}
+    stored = {"mask_contrast": 0.0, **stored} if "masked_image" in stored else stored
     stored = {"vit_positions": stored["vit_init"], **stored} if "vit_init" in stored else stored
     if found == FORMAT:
         return dict(stored)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqa import augment
@@ -29,6 +30,7 @@ class SEQA(Augmented):
         )
         mask_fill: Literal["image", "black"] = setting("image", "what replaces dropped pixels")
         mask_area: float = setting(0.1, "the share of each frame that is kept; 0 for any", 0, 0.9)
+        mask_contrast: float = setting(2.0, "the spread of each frame's logits; 0 for any", 0, 5)
         masked_share: float = setting(
             0.5, "the share of a batch that is masked; the rest is s", 0, 1
         )
@@ -113,6 +115,8 @@ class SEQA(Augmented):
         s = self.settings
         images = [seen.images] if s.mask_source == "image" else []
         logits: Tensor = self.decoder(seen.features, action, *images)
+        if s.mask_contrast:  # a flat mask would let a faint copy of everything through
+            logits = s.mask_contrast * F.layer_norm(logits, logits.shape[2:], eps=1e-8)
         return with_area(logits, s.mask_area) if s.mask_area else logits.sigmoid()
 
     def add_noise(self, images: Tensor) -> Tensor:
@@ -142,6 +146,7 @@ class Printed(SEQA):
         mask_source: Literal["image", "features"] = "features"
         mask_fill: Literal["image", "black"] = "black"
         mask_area: float = 0.0
+        mask_contrast: float = 0.0
         masked_share: float = 1.0
         attention_skip: bool = False
 
