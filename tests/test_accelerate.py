@@ -25,7 +25,7 @@ def test_convolutions_are_bfloat16_channels_last_and_heads_float32():
     seen, method = {}, updater.method
     watched = {
         "conv": method.critic.trunk[0][0],
-        "q": method.critic.heads,
+        "q": method.critic.heads.layers,
         "actor": method.actor.layers,
     }
     for name, module in watched.items():
