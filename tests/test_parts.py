@@ -137,14 +137,17 @@ def test_every_loss_and_figure_is_logged_by_name():
 
     assert last_row(Watchful)["weight"] == 3
     losses = {name.removesuffix("_loss") for name in last_row("sgqn") if name.endswith("_loss")}
-    assert losses == {"critic", "consistency", "actor", "alpha", "saliency"}
+    assert losses == {"critic", "consistency", "actor", "alpha", "saliency", "forecast"}
     Watchful.logged = ()
     with pytest.raises(seqa.SeqaError, match="`logged`"):
         last_row(Watchful)
 
 
 def test_pad_adapts_within_an_episode_and_forgets_after_it(tmp_path, cli):
-    cli("train", *flags(algo="pad", task=SPOT, steps=12, aux_lr=0.02, out=tmp_path))
+    cli(
+        "train",
+        *flags(algo="pad", task=SPOT, steps=12, aux_lr=0.02, shared_features=False, out=tmp_path),
+    )
     policy, env, random = seqa.load(tmp_path), Spot(numbered=True), torch.get_rng_state()
 
     def play(episode):

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("small_bank")
 @pytest.fixture(scope="module")
 def two_views(tmp_path_factory):
     out = tmp_path_factory.mktemp("two-views")
-    seqa.Agent("drq", TWO_VIEWS, out=out, **TINY | QUICK_STUDY).learn(progress=False)
+    seqa.Agent("drq", TWO_VIEWS, out=out, **TINY | QUICK_STUDY).learn(400, progress=False)
     return out
 
 
@@ -31,7 +31,7 @@ def test_two_cameras_solve_what_one_cannot_and_onnx_agrees(two_views, tmp_path, 
     score = seqa.load(two_views).evaluate(TwoViews(), 40, seed=5)
     assert score["success"] >= 0.9
     one_eyed = seqa.Agent("drq", TwoViews(), image_key="pixels/front", **TINY | QUICK_STUDY)
-    assert 0.25 < one_eyed.learn(progress=False).evaluate(episodes=40)["success"] < 0.75
+    assert 0.25 < one_eyed.learn(400, progress=False).evaluate(episodes=40)["success"] < 0.75
 
     cli("export", two_views, tmp_path / "policy.onnx")
     assert onnx.load(tmp_path / "policy.onnx").opset_import[0].version == 18
@@ -266,6 +266,6 @@ def test_a_faint_body_on_black_is_learnt():
     mean = torch.tensor([0, 30, 30] * 3) * 9 / (20 * 24 * 255)
     for layer in (method.critic.trunk[0].double(), method.target.trunk[0].double()):
         assert torch.allclose(layer.centre.float(), mean, atol=1e-4)
-        centred = 3 * (images - layer.centre[:, None, None])
+        centred = torch.einsum("ij,bjhw->bihw", layer.mixing, images - layer.centre[:, None, None])
         wanted = torch.nn.functional.conv2d(centred, layer.weight, layer.bias, layer.stride)
         torch.testing.assert_close(layer(images), wanted)
