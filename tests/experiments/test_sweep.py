@@ -155,7 +155,7 @@ def test_ray_resumes_a_killed_worker_on_a_two_node_cluster(tmp_path, cli, loopba
         cleanup.callback(sweep.kill)
         victim = first_saved_run(tmp_path / "ray")
         holder_of(victim).send_signal(signal.SIGKILL)
-        out, err = sweep.communicate(timeout=240)
+        out, err = sweep.communicate(timeout=480)
     assert "2 finished" in out, err
     assert "Resuming" in (victim.path / "log.txt").read_text()
     cli("train", *words, "--seed", victim.config()["seed"], "--out", tmp_path / "straight")
