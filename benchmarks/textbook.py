@@ -214,7 +214,7 @@ class Textbook(nn.Module):
         if s.mask_source == "features":
             logits = self.decoder(features, action).repeat(1, s.frame_stack, 1, 1)
         else:
-            logits = torch.cat([self.decoder(features, action, f) for f in overlaid.split(3, 1)], 1)
+            logits = self.decoder(features, action, overlaid)
         if s.mask_contrast:
             variance, mean = torch.var_mean(logits, (2, 3), correction=0, keepdim=True)
             logits = s.mask_contrast * (logits - mean) / (variance + 1e-8).sqrt()

@@ -188,17 +188,33 @@ class Decoder(nn.Module):
         return self.convs[2](F.relu(x))
 
 
+def gaussian_average(maps, side, width):
+    """At each of side x side places, the mean of a square map under a Gaussian cut at 5 widths."""
+    for axis in (2, 3):
+        count = maps.shape[axis]
+        here, there = ((torch.arange(n).to(maps) + 0.5) / n for n in (side, count))
+        z = (here[:, None] - there) / width
+        weights = torch.exp(-z * z / 2) * (z.abs() <= 5)
+        weights = weights / weights.sum(1, keepdim=True)
+        maps = torch.tensordot(maps, weights, ([axis], [1])).movedim(-1, axis)
+    return maps
+
+
 class PixelDecoder(nn.Module):
     def __init__(self, s, actions):
         super().__init__()
-        self.colour = nn.Linear(3, 8)
-        self.context = nn.Linear(s.feature_size + actions, 8, bias=False)
-        self.out = nn.Linear(8, 1, bias=False)
+        self.colours = nn.Parameter(0.03 * torch.randn(2, 3))
+        self.places = nn.Parameter(torch.zeros(s.frame_stack * 36, s.feature_size + actions))
 
-    def forward(self, features, action, frame):
-        context = 0.3 * self.context(torch.cat([features, action], 1))[:, None, None]
-        hidden = self.colour(4 * frame.permute(0, 2, 3, 1) - 2) + context
-        return self.out(F.relu(hidden)).permute(0, 3, 1, 2)
+    def forward(self, features, action, images):
+        side, marks = images.shape[-1], []
+        for frame in images.split(3, 1):
+            contrast = frame - gaussian_average(frame, side, 1 / 24)
+            mark = F.conv2d(torch.cat([frame, contrast], 1), self.colours.view(1, 6, 1, 1))
+            variance, mean = torch.var_mean(mark, (2, 3), correction=0, keepdim=True)
+            marks.append((mark - mean) / (variance + 1e-8).sqrt())
+        cells = (torch.cat([features, action], 1) @ self.places.T).unflatten(1, (-1, 6, 6))
+        return torch.cat(marks, 1) + 0.3 * gaussian_average(cells, side, 1 / 12)
 
 
 def soda_mlp(inputs, width):

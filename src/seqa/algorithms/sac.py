@@ -259,10 +259,12 @@ class SAC(nn.Module):
         return Target(batch.reward + batch.discount * value, features)
 
     def values_and_forecast(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        heads, both = self.critic.heads, torch.cat([features, action], 1)
+        heads = self.critic.heads
         if isinstance(heads, PredictiveQ):
             return heads.predict(features, action)
-        return heads(features, action), self.forecaster(both) if self.forecaster else both[:, :0]
+        if self.forecaster is None:
+            return heads(features, action), features[:, :0]
+        return heads(features, action), self.forecaster(torch.cat([features, action], 1))
 
     def critic_loss(self, replayed: Batch) -> tuple[Tensor, Batch, list[Tensor]]:
         """The loss, with the jittered batch and the views, which the later losses reuse."""
@@ -291,10 +293,12 @@ class SAC(nn.Module):
         with torch.no_grad():
             views = self.actor_views(batch, critic_views)
             maps = self.critic.trunk(self.preprocess(joined(views)))
-            judged = self.critic.projection(maps[: len(batch.obs)], batch.state)
-        with torch.set_grad_enabled(not self.settings.shared_features):
-            features = self.policy_features(maps, batch.state.repeat(len(views), 1))
-        return self.learner.actor_losses(self, features, judged.repeat(len(views), 1))
+            state = batch.state.repeat(len(views), 1)
+            features = self.critic.projection(maps, state)
+        judged = features[: len(batch.obs)].repeat(len(views), 1)
+        if not self.settings.shared_features:
+            features = self.actor_projection(maps, state)
+        return self.learner.actor_losses(self, features, judged)
 
 
 def trainable(modules: Iterable[nn.Module | None]) -> list[nn.Parameter]:

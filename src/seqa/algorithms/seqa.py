@@ -3,7 +3,6 @@
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqa import augment
@@ -11,7 +10,7 @@ from seqa.algorithms.augmented import Augmented
 from seqa.algorithms.sac import Encoded
 from seqa.config import Jitter, setting
 from seqa.networks.attention import MixedAttention
-from seqa.networks.decoder import MaskDecoder, PixelDecoder, with_area
+from seqa.networks.decoder import MaskDecoder, PixelDecoder, standardised, with_area
 from seqa.replay import Batch
 
 
@@ -62,7 +61,7 @@ class SEQA(Augmented):
         s, width = self.settings, self.settings.decoder_channels
         inputs = self.feature_size + self.action_size
         if s.mask and s.mask_source == "image":
-            self.decoder: nn.Module = PixelDecoder(inputs)
+            self.decoder: nn.Module = PixelDecoder(inputs, s.planes, s.image_size)
         elif s.mask:
             channels = [width // 2, width, width, 1]
             self.decoder = MaskDecoder(inputs, channels, s.image_size, s.conv_init)
@@ -116,7 +115,7 @@ class SEQA(Augmented):
         images = [seen.images] if s.mask_source == "image" else []
         logits: Tensor = self.decoder(seen.features, action, *images)
         if s.mask_contrast:  # a flat mask would let a faint copy of everything through
-            logits = s.mask_contrast * F.layer_norm(logits, logits.shape[2:], eps=1e-8)
+            logits = s.mask_contrast * standardised(logits)
         return with_area(logits, s.mask_area) if s.mask_area else logits.sigmoid()
 
     def add_noise(self, images: Tensor) -> Tensor:

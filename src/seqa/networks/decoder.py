@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqa.accelerate import full_precision
 from seqa.networks.layers import UpsampledConv, initialise_conv, linear
 
 NEWTON_STEPS = 5
@@ -41,30 +43,49 @@ class MaskDecoder(nn.Module):
 
 
 class PixelDecoder(nn.Module):
-    """Marks each pixel of each frame by its colour, as the features and the action direct.
+    """Marks each pixel by its colour and by how it stands out from its surround. Returns logits.
 
-    It treats all places alike. Given a place, it settles for a blob where the body tends to be;
-    given a stride, for a chequer that keeps a little of everything. Returns logits.
+    The features and the action add a coarse map of where to look. Alone, that is a blob where the
+    body tends to be. The rest is linear in the pixels: hidden units saturate on strong colours.
     """
 
-    WIDTH = 8
+    CELLS = 6  # along the coarse map's side
+    SURROUND = 1 / 24  # a Gaussian's width, as a share of the image's side
+    MAP_WEIGHT = 0.3
 
-    def __init__(self, inputs: int) -> None:
+    blur: Tensor
+    stretch: Tensor
+
+    def __init__(self, inputs: int, frames: int, size: int) -> None:
         super().__init__()
-        self.colour = nn.Linear(3, self.WIDTH)
-        self.context = nn.Linear(inputs, self.WIDTH, bias=False)
-        self.out = nn.Linear(self.WIDTH, 1, bias=False)
+        self.colours = nn.Parameter(0.03 * torch.randn(2, 3))
+        self.places = nn.Parameter(torch.zeros(frames * self.CELLS**2, inputs))
+        self.register_buffer("blur", smoothing(size, size, self.SURROUND), persistent=False)
+        stretch = smoothing(size, self.CELLS, 0.5 / self.CELLS)
+        self.register_buffer("stretch", stretch, persistent=False)
 
     def forward(self, features: Tensor, action: Tensor, images: Tensor) -> Tensor:
         batch, channels, *sides = images.shape
-        frames = images.reshape(batch * channels // 3, 3, -1)
-        # The layer sees 4 x frames - 2. Folding that into its weights spares two passes.
-        bias = self.colour.bias - 2 * self.colour.weight.sum(1)
-        bias = bias + 0.3 * self.context(torch.cat([features, action], 1))
-        bias = bias.repeat_interleave(channels // 3, 0)[..., None]
-        hidden = torch.baddbmm(bias, (4 * self.colour.weight).expand(len(frames), -1, -1), frames)
-        logits = torch.bmm(self.out.weight.expand(len(frames), -1, -1), hidden.relu_())
-        return logits.view(batch, -1, *sides).to(features.dtype)
+        with full_precision(features):  # a pixel and its surround nearly cancel
+            frames = images.reshape(batch * channels // 3, 3, -1).to(features.dtype)
+            tints = torch.bmm(self.colours.expand(len(frames), -1, -1), frames)
+            own, relative = tints.view(batch, -1, 2, *sides).unbind(2)
+            marks = own + relative - self.blur @ relative @ self.blur.T
+            cells = F.linear(torch.cat([features, action], 1), self.MAP_WEIGHT * self.places)
+            coarse = self.stretch @ cells.view(batch, -1, self.CELLS, self.CELLS) @ self.stretch.T
+            return standardised(marks) + coarse
+
+
+def smoothing(outputs: int, inputs: int, width: float) -> Tensor:
+    """The matrix that resamples a line of unit length by a Gaussian of this width."""
+    rows, columns = ((torch.arange(count) + 0.5) / count for count in (outputs, inputs))
+    distances = (rows[:, None] - columns) / width
+    # Cutting the tails off keeps out denormal numbers, which are slow.
+    return (-0.5 * distances.square()).masked_fill(distances.abs() > 5, -math.inf).softmax(1)
+
+
+def standardised(maps: Tensor) -> Tensor:
+    return F.layer_norm(maps, maps.shape[2:], eps=1e-8)
 
 
 def with_area(logits: Tensor, area: float) -> Tensor:
