@@ -130,4 +130,11 @@ def mask(values, _rounds):
                     )
                 obs = env.step(action)[0]
     pixels, actions, bodies = map(torch.stack, zip(*rows, strict=True))
-    return mask_figures(answers(policy.method, pixels, actions)[2], bodies)
+
+    def figures(method):
+        return mask_figures(answers(method, pixels, actions)[2], bodies)
+
+    torch.manual_seed(0)
+    starts = [type(policy.method)(policy.settings, actions.shape[1]) for _ in range(5)]
+    untrained = sum(figures(start)["match"] for start in starts) / len(starts)
+    return figures(policy.method) | {"untrained_match": untrained}

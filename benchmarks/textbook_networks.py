@@ -203,14 +203,16 @@ def gaussian_average(maps, side, width):
 class PixelDecoder(nn.Module):
     def __init__(self, s, actions):
         super().__init__()
-        self.colours = nn.Parameter(0.03 * torch.randn(2, 3))
+        self.colours = nn.Parameter(0.03 * torch.randn(3, 3))
         self.places = nn.Parameter(torch.zeros(s.frame_stack * 36, s.feature_size + actions))
 
     def forward(self, features, action, images):
         side, marks = images.shape[-1], []
         for frame in images.split(3, 1):
             contrast = frame - gaussian_average(frame, side, 1 / 24)
-            mark = F.conv2d(torch.cat([frame, contrast], 1), self.colours.view(1, 6, 1, 1))
+            own, signed, unsigned = self.colours.view(3, 1, 3, 1, 1)
+            mark = F.conv2d(frame, own) + F.conv2d(contrast, signed)
+            mark = mark + F.conv2d(contrast, unsigned).abs()
             variance, mean = torch.var_mean(mark, (2, 3), correction=0, keepdim=True)
             marks.append((mark - mean) / (variance + 1e-8).sqrt())
         cells = (torch.cat([features, action], 1) @ self.places.T).unflatten(1, (-1, 6, 6))

@@ -43,7 +43,6 @@ class Lesson:
         return Batch(obs, none, torch.zeros(size, 1), 5 * place, 0 * place, obs, none)
 
 
-# Opposite colours, so that no start of the decoder's can find both.
 @pytest.mark.parametrize("colour", [(30, 220, 30), (200, 10, 200)], ids=["green", "purple"])
 def test_the_critics_loss_alone_teaches_seqas_mask_the_body(colour, small_bank):
     kind, settings = resolve(TINY | {"algo": "seqa", "image_size": SIDE, "batch_size": 16})
@@ -51,14 +50,15 @@ def test_the_critics_loss_alone_teaches_seqas_mask_the_body(colour, small_bank):
     updater = Updater(kind(settings, 1), Accelerator(settings))
     updater.method.bank = scenes(seed=0)
     updater.updates = settings.random_steps
+    body, _ = bars(64)
+    images = painted(body, colour, scenes(seed=1)[:64, :, :SIDE, :SIDE]) / 255
+
+    @torch.no_grad()
+    def match():
+        masks = updater.method.explain(images, torch.empty(64, 0), torch.zeros(64, 1))
+        return mask_figures(masks, body)["match"]
+
+    assert match() < 0.75  # it marks every edge
     for _ in range(150):
         updater.update(Lesson(colour))
-
-    body, _ = bars(64)
-    unseen = scenes(seed=1)[:64, :, :SIDE, :SIDE]
-    with torch.no_grad():
-        images = painted(body, colour, unseen) / 255
-        masks = updater.method.explain(images, torch.empty(64, 0), torch.zeros(64, 1))
-    found = mask_figures(masks, body)
-    assert found["mask_on"] > 3 * found["mask_off"]
-    assert found["match"] > found["average_match"] + 0.2
+    assert match() > 0.9

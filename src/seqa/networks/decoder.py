@@ -45,8 +45,12 @@ class MaskDecoder(nn.Module):
 class PixelDecoder(nn.Module):
     """Marks each pixel by its colour and by how it stands out from its surround. Returns logits.
 
+    It starts by marking any difference from the surround, of either sign. From a signed start it
+    is as likely to settle on the body's outline, and a dropped pixel gets too little gradient to
+    come back. It has no hidden units, which would saturate on strong colours.
+
     The features and the action add a coarse map of where to look. Alone, that is a blob where the
-    body tends to be. The rest is linear in the pixels: hidden units saturate on strong colours.
+    body tends to be.
     """
 
     CELLS = 6  # along the coarse map's side
@@ -58,7 +62,8 @@ class PixelDecoder(nn.Module):
 
     def __init__(self, inputs: int, frames: int, size: int) -> None:
         super().__init__()
-        self.colours = nn.Parameter(0.03 * torch.randn(2, 3))
+        unsigned = 0.12 * F.normalize(torch.randn(1, 3))
+        self.colours = nn.Parameter(torch.cat([torch.zeros(2, 3), unsigned]))
         self.places = nn.Parameter(torch.zeros(frames * self.CELLS**2, inputs))
         self.register_buffer("blur", smoothing(size, size, self.SURROUND), persistent=False)
         stretch = smoothing(size, self.CELLS, 0.5 / self.CELLS)
@@ -69,8 +74,9 @@ class PixelDecoder(nn.Module):
         with full_precision(features):  # a pixel and its surround nearly cancel
             frames = images.reshape(batch * channels // 3, 3, -1).to(features.dtype)
             tints = torch.bmm(self.colours.expand(len(frames), -1, -1), frames)
-            own, relative = tints.view(batch, -1, 2, *sides).unbind(2)
-            marks = own + relative - self.blur @ relative @ self.blur.T
+            own, *relative = tints.view(batch, -1, 3, *sides).unbind(2)
+            signed, unsigned = (tint - self.blur @ tint @ self.blur.T for tint in relative)
+            marks = own + signed + unsigned.abs()
             cells = F.linear(torch.cat([features, action], 1), self.MAP_WEIGHT * self.places)
             coarse = self.stretch @ cells.view(batch, -1, self.CELLS, self.CELLS) @ self.stretch.T
             return standardised(marks) + coarse
